@@ -1,0 +1,98 @@
+"""The lists of images and histograms that hand-written detectron2 writers read and clear."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from writers.events.feed import Feed
+from writers.events.media.base import Content
+from writers.events.media.histogram import Bins
+from writers.locks import Lock
+
+
+class MediaList:
+    """Items are made when somebody reads. Unread ones give way to newer ones past the limit."""
+
+    def __init__(self, feed: Feed, attribute: str) -> None:
+        self._feed = feed
+        self._attribute = attribute
+        self._lock = Lock()
+        self.replace([])
+
+    def replace(self, items: list[Any]) -> None:
+        with self._lock:
+            self._read = items
+            self._read_sizes = deque([0] * len(items))
+            self._unread: deque[tuple[Callable[[], Any], int]] = deque()
+            self.nbytes = self._dropped = 0
+
+    def add(self, make_item: Callable[[], Any], nbytes: int) -> None:
+        with self._lock:
+            while len(self._read_sizes) > len(self._read):  # a reader emptied the list in place
+                self.nbytes -= self._read_sizes.popleft()
+            self._unread.append((make_item, nbytes))
+            self.nbytes += nbytes
+
+    def drop_oldest(self) -> None:
+        with self._lock:
+            if self._read_sizes:
+                del self._read[:1]
+                self.nbytes -= self._read_sizes.popleft()
+            elif self._unread:
+                self.nbytes -= self._unread.popleft()[1]
+            self._dropped += 1
+
+    def read(self) -> list[Any]:
+        with self._lock:
+            if self._dropped:
+                self._feed.notices.warn_once(
+                    self._attribute,
+                    f"storage.{self._attribute} lacks its {self._dropped:,} oldest items: it keeps "
+                    f"the newest {self._feed.max_bytes / 2**20:g} MB. Write and clear more often.",
+                )
+            while self._unread:
+                make_item, nbytes = self._unread.popleft()
+                if (item := make_item()) is None:
+                    self.nbytes -= nbytes
+                else:
+                    self._read.append(item)
+                    self._read_sizes.append(nbytes)
+            return self._read
+
+
+class Detectron2View:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self.images = MediaList(feed, "_vis_data")
+        self.histograms = MediaList(feed, "_histograms")
+
+    def add_image(self, name: str, as_put: Callable[[], Any], step: int, nbytes: int) -> None:
+        self.images.add(lambda: (name, as_put(), step), nbytes)
+        self._trim()
+
+    def add_histogram(self, name: str, content: Content, step: int) -> None:
+        self.histograms.add(lambda: _raw_arguments(name, content, step), content.nbytes)
+        self._trim()
+
+    def _trim(self) -> None:
+        while self.images.nbytes + self.histograms.nbytes > self._feed.max_bytes:
+            max(self.images, self.histograms, key=lambda items: items.nbytes).drop_oldest()
+
+
+def _raw_arguments(name: str, content: Content, step: int) -> dict[str, Any] | None:
+    """The keywords of `SummaryWriter.add_histogram_raw`."""
+    encoded = content.encoded()
+    if encoded is None:
+        return None
+    bins = Bins.decode(encoded[0])
+    return {
+        "tag": name,
+        "min": bins.min,
+        "max": bins.max,
+        "num": sum(bins.counts),
+        "sum": bins.sum,
+        "sum_squares": bins.sum_squares,
+        "bucket_limits": bins.edges()[1:].tolist(),
+        "bucket_counts": [float(count) for count in bins.counts],
+        "global_step": step,
+    }

@@ -1,0 +1,75 @@
+"""What all kinds of media share."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from writers.events.scalars import Number
+from writers.events.snapshots import Snapshot
+from writers.notices import Notices, describe
+
+Info = dict[str, Any]
+
+
+class Content:
+    """The payload of one event. A kind checks its input in `__init__` and implements `encode`."""
+
+    kind: str
+    suffix: str  # of a file that holds the encoded bytes
+
+    def __init__(self, *snapshots: Snapshot, nbytes: int = 0) -> None:
+        self.snapshots = snapshots
+        self.nbytes = 1024 + nbytes + sum(snapshot.nbytes for snapshot in snapshots)
+        self.name = ""
+        self.notices = Notices()  # a storage puts its own here, so a warning comes once per name
+        self._lock = threading.Lock()
+        self._done = False
+        self._encoded: tuple[bytes, Info] | None = None
+
+    def encode(self) -> tuple[bytes, Info] | None:
+        """A file's bytes and details that fit JSON, or None if there is nothing to show."""
+        raise NotImplementedError
+
+    def encoded(self) -> tuple[bytes, Info] | None:
+        """The result of `encode`, which runs once for all writers."""
+        with self._lock:
+            if not self._done:
+                try:
+                    self._encoded = self.encode()
+                except Exception as error:
+                    self.warn("encode", f"is left out: {describe(error)}")
+                self._done, self.snapshots = True, ()
+            return self._encoded
+
+    def warn(self, topic: str, message: str) -> None:
+        self.notices.warn_once((self.name, topic), f"The {self.kind} {self.name!r} {message}")
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """One event that isn't a scalar."""
+
+    name: str
+    step: int
+    wall_time: float
+    x: Number
+    content: Content
+    axis: str | None = None
+    sub_run: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.content.kind
+
+    @property
+    def suffix(self) -> str:
+        return self.content.suffix
+
+    @property
+    def data(self) -> bytes:
+        """The event as a file: a PNG for an image, for example."""
+        return (self.content.encoded() or (b"", {}))[0]
+
+    @property
+    def info(self) -> Info:
+        return (self.content.encoded() or (b"", {}))[1]

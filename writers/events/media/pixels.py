@@ -1,0 +1,99 @@
+"""From the arrays that people call images to HWC uint8, and on to PNG."""
+
+import io
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_CHANNELS = (1, 3, 4)
+
+
+def is_pil(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def from_pil(image: Any) -> np.ndarray:
+    """As CHW or HW, which can't be taken for another layout."""
+    if image.mode not in ("1", "L", "RGB", "RGBA", "F", "I", "I;16"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    array = np.asarray(image)
+    return array.transpose(2, 0, 1) if array.ndim == 3 else array
+
+
+def height_and_width(shape: Sequence[int]) -> tuple[int, int]:
+    """Also the check that `shape` is an image's."""
+    if 0 not in shape:
+        if len(shape) == 2 or (len(shape) == 3 and shape[0] in _CHANNELS):
+            return shape[-2], shape[-1]
+        if len(shape) == 3 and shape[2] in _CHANNELS:
+            return shape[0], shape[1]
+    raise ValueError(f"needs CHW, HWC or HW with 1, 3 or 4 channels, not shape {tuple(shape)}")
+
+
+def channels_last(image: np.ndarray) -> np.ndarray:
+    if image.ndim == 2:
+        return image[:, :, None]
+    return image.transpose(1, 2, 0) if image.shape[0] in _CHANNELS else image
+
+
+def to_uint8(pixels: np.ndarray, warn: Callable[[str, str], None]) -> np.ndarray:
+    """Pixels in 0-255. A range that isn't the dtype's own is made usable, with a warning."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype == bool:
+        return pixels * np.uint8(255)
+    finite = np.isfinite(pixels)
+    seen = pixels if finite.all() else pixels[finite]
+    if seen.size < pixels.size:
+        warn("finite", f"has {pixels.size - seen.size:,} non-finite pixels, which are shown black")
+    low, high = (float(seen.min()), float(seen.max())) if seen.size else (0.0, 0.0)
+    is_float = pixels.dtype.kind == "f"
+    found = f"has {pixels.dtype} pixels from {low:.4g} to {high:.4g}"
+    if is_float and low > -0.01 and high < 1.01:
+        low, high = 0, 1
+    elif low >= 0 and high <= 255 and (high > 2 or not is_float):
+        if is_float:
+            warn("range", f"{found}, not in [0, 1]; they are read as 0-255")
+        low, high = 0, 255
+    else:
+        warn("range", f"{found}, not in {'[0, 1]' if is_float else '0-255'}; they are rescaled")
+    wide = pixels.astype(np.result_type(pixels.dtype, np.float32))
+    scaled = (np.where(finite, wide, low) - low) * (255 / ((high - low) or 1))
+    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+
+
+def to_pil(pixels: np.ndarray) -> "Image":
+    from PIL import Image
+
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def to_png(image: "Image") -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def open_picture(data: bytes) -> "Image":
+    from PIL import Image
+
+    return Image.open(io.BytesIO(data))
+
+
+def tile(images: Sequence["Image"]) -> "Image":
+    """One picture of several, in rows of eight or a square, whichever is wider."""
+    from PIL import Image
+
+    columns = max(min(len(images), 8), math.ceil(len(images) ** 0.5))
+    width, height = max(i.width for i in images), max(i.height for i in images)
+    mode = "RGBA" if any(image.mode == "RGBA" for image in images) else "RGB"
+    sheet = Image.new(mode, (columns * width, math.ceil(len(images) / columns) * height))
+    for index, image in enumerate(images):
+        sheet.paste(image, (index % columns * width, index // columns * height))
+    return sheet

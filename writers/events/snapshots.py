@@ -1,0 +1,149 @@
+"""Copies of arrays and tensors as they were at the put, and their way from a device to the host.
+
+Nothing here waits for a device except `Snapshot.numpy` and `Snapshot.as_put`.
+"""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from writers.locks import Lock
+
+MAX_EVENT_MB = 256
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")  # whoever has a tensor has imported torch
+    return isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def on_device(value: Any) -> bool:
+    """Whether reading `value` may wait. A tensor subclass may hide a device, so it counts too."""
+    if not is_tensor(value):
+        return False
+    torch = sys.modules["torch"]
+    return not value.is_cpu or type(value) not in (torch.Tensor, torch.nn.Parameter)
+
+
+def numeric(value: Any) -> Any:
+    """`value` as a dense tensor or an array of real numbers, without copying it if it is one."""
+    if is_tensor(value):
+        if value.is_complex():
+            raise TypeError(f"needs real numbers, not {value.dtype}")
+        value = value.detach()
+        return value.dequantize() if value.is_quantized else value.to_dense()
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        held = f" of {array.dtype}" if array.ndim else ""
+        raise TypeError(f"needs real numbers, not {type(value).__name__}{held}")
+    return array
+
+
+def check_size(nbytes: int) -> None:
+    if nbytes > MAX_EVENT_MB << 20:
+        raise ValueError(
+            f"{nbytes / 2**20:,.0f} MB is over the limit of {MAX_EVENT_MB} MB for one event"
+        )
+
+
+class Snapshot:
+    """A private copy of a numeric array or tensor, with no autograd graph."""
+
+    __slots__ = ("_copy", "_data", "_offset", "_stream", "nbytes", "on_device", "shape")
+
+    def __init__(self, value: Any) -> None:
+        data = numeric(value)
+        self.shape: tuple[int, ...] = tuple(data.shape)
+        self.nbytes: int = data.nbytes
+        check_size(self.nbytes)
+        self.on_device = on_device(data)
+        self._data = data.clone() if is_tensor(data) else data.copy(order="K")
+        self._copy: _HostCopy | None = None
+        self._offset = 0
+        self._stream = None
+        if self.on_device and data.is_cuda:
+            self._stream = sys.modules["torch"].cuda.current_stream(data.device)
+
+    def as_put(self) -> Any:
+        """The values on the host, as the array type that was put."""
+        data = self._data  # read before `_copy`, which is set before this is cleared
+        if self._copy is not None:
+            end = self._offset + int(np.prod(self.shape))
+            return self._copy.wait()[self._offset : end].reshape(self.shape)
+        return data.cpu() if self.on_device else data
+
+    def numpy(self) -> np.ndarray:
+        data = self.as_put()
+        return _to_numpy(data) if is_tensor(data) else data
+
+    def number(self) -> float:
+        """The only value."""
+        if self._copy is not None:
+            return float(self._copy.numpy()[self._offset])
+        return float(self.numpy().item())
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16 or float8
+        tensor = tensor.float()
+    return tensor.resolve_neg().numpy()
+
+
+class _HostCopy:
+    """One flat tensor on its way to the host."""
+
+    def __init__(self, snapshots: list[Snapshot]) -> None:
+        torch = sys.modules["torch"]
+        device = snapshots[0]._data.device
+        for stream in {snapshot._stream for snapshot in snapshots} - {None}:
+            current = torch.cuda.current_stream(device)
+            if stream != current:
+                current.wait_stream(stream)  # orders the device's work; the host goes on
+                for snapshot in snapshots:
+                    snapshot._data.record_stream(current)
+        self._tensor = torch.cat([snapshot._data.reshape(-1) for snapshot in snapshots])
+        self._array: np.ndarray | None = None
+        self._event = None
+        self._lock = Lock()
+        self._started = device.type in ("cuda", "xpu", "mps")
+        if self._started:
+            # With non_blocking, torch puts the copy in pinned memory.
+            self._tensor = self._tensor.to("cpu", non_blocking=True)
+            backend = getattr(torch, device.type)
+            self._event = backend.Event()
+            self._event.record(*([] if device.type == "mps" else [backend.current_stream(device)]))
+
+    def wait(self) -> Any:
+        while self._event is not None and not self._event.query():
+            time.sleep(0.001)
+        with self._lock:
+            if not self._started:  # a device without events is read by whoever first needs it
+                self._tensor, self._started = self._tensor.cpu(), True
+        return self._tensor
+
+    def numpy(self) -> np.ndarray:
+        if self._array is None:
+            self._array = _to_numpy(self.wait())
+        return self._array
+
+
+def start_copies(snapshots: Iterable[Snapshot]) -> None:
+    """Start one asynchronous copy per device and dtype. Mixed dtypes would round large integers."""
+    groups = defaultdict(list)
+    for snapshot in snapshots:
+        if snapshot.on_device and snapshot._copy is None:
+            data = snapshot._data
+            groups[data.device, data.dtype, type(data)].append(snapshot)
+    for group in groups.values():
+        try:
+            copy, offset = _HostCopy(group), 0
+        except RuntimeError:
+            continue  # a failed device: each read reports it, and host values are still written
+        for snapshot in group:
+            snapshot._offset, snapshot._copy = offset, copy
+            offset += snapshot._data.numel()
+            snapshot._data = None

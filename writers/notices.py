@@ -1,0 +1,21 @@
+"""Warnings that don't repeat. All of them go to the ``writers`` logger."""
+
+import logging
+
+logger = logging.getLogger("writers")
+
+
+class Notices:
+    """Remembers what one object has warned about."""
+
+    def __init__(self) -> None:
+        self._given: dict[object, object] = {}
+
+    def warn_once(self, topic: object, message: str) -> None:
+        claim = object()
+        if self._given.setdefault(topic, claim) is claim:
+            logger.warning(message)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
