@@ -1,0 +1,1 @@
+"""Background delivery, and the back ends that it feeds."""

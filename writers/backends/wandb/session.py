@@ -1,0 +1,101 @@
+"""Starting a W&B run: with a login or without, and through an outage."""
+
+import inspect
+import re
+import secrets
+import sys
+from pathlib import Path
+from typing import Any
+
+from writers.backends import shutdown
+from writers.checks import one_of
+from writers.files import writable_folder
+from writers.notices import logger
+
+_FINISH_TIMEOUT_S = 50  # within `close`'s default; wandb's own default is to wait for ever
+
+ours: set[str] = set()  # ids of runs that this library started, and so may finish
+postponed: dict[str, Any] = {}  # the arguments of a `setup_wandb` that met an outage
+
+
+def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Refuse now what `wandb.init` would refuse later, on a thread."""
+    import wandb
+
+    arguments = {key: value for key, value in arguments.items() if value is not None}
+    for key in arguments:
+        one_of("wandb.init's argument", key, inspect.signature(wandb.init).parameters)
+    if "mode" in arguments:
+        one_of("W&B's mode", arguments["mode"], ("online", "offline", "disabled", "shared"))
+    if isinstance(arguments.get("tags"), str):
+        arguments["tags"] = [arguments["tags"]]
+    settings = arguments.get("settings", {})
+    if not isinstance(settings, dict):
+        settings = settings.model_dump(include=settings.model_fields_set)
+    arguments["settings"] = {"finish_timeout": _FINISH_TIMEOUT_S, **settings}
+    renamed = {"id": "run_id", "name": "run_name", "tags": "run_tags", "notes": "run_notes"}
+    named = [*renamed, "project", "entity", "resume", "resume_from", "fork_from"]
+    given = {renamed.get(key, key): arguments[key] for key in named if key in arguments}
+    try:
+        wandb.Settings(**arguments["settings"] | given)
+    except (ValueError, wandb.Error) as error:
+        cause = re.sub(r"\s*For further information.*|\s+", " ", str(error))
+        raise ValueError(f"W&B refuses its settings: {cause.strip()}") from None
+    if "dir" in arguments:
+        arguments["dir"] = str(writable_folder(arguments["dir"]))
+    return arguments
+
+
+def start(arguments: dict[str, Any]) -> Any:
+    """Call `wandb.init` without ever prompting. Raises `ConnectionError` in an outage."""
+    import wandb
+
+    arguments = dict(postponed or arguments)
+    needs_login = _lacks_login(arguments)
+    if needs_login:
+        arguments["mode"] = "offline"
+    if _mode(arguments) == "offline":
+        arguments.pop("resume", None)  # offline, the id alone joins the folders
+    try:
+        run = wandb.init(**arguments)
+    except (wandb.errors.CommError, wandb.errors.AuthenticationError, TimeoutError) as error:
+        if wandb.run is None:
+            wandb.teardown()  # or this id stays "in use" for the life of the process
+        raise ConnectionError(f"W&B could not start a run: {error}") from None
+    ours.add(run.id)
+    postponed.clear()
+    shutdown.close_at_exit_first()
+    if needs_login:
+        logger.warning(
+            "W&B is not logged in, so this run is kept offline. To upload it: "
+            f"wandb login && wandb sync {Path(run.dir).parent}"
+        )
+    return run
+
+
+def new_id() -> str:
+    return secrets.token_hex(4)
+
+
+def _mode(arguments: dict[str, Any]) -> str:
+    import wandb
+
+    mode = arguments.get("mode") or arguments["settings"].get("mode") or wandb.setup().settings.mode
+    return "offline" if mode == "dryrun" else mode
+
+
+def _lacks_login(arguments: dict[str, Any]) -> bool:
+    import wandb
+
+    if _mode(arguments) in ("offline", "disabled") or "api_key" in arguments["settings"]:
+        return False
+    if wandb.run is not None:
+        return bool(wandb.run.offline)
+    return not wandb.login(prompt=False, verify=False)
+
+
+def finished_files(folder: Path) -> list[Path]:
+    """What is in ``folder/wandb``, less the files of a run that `setup_wandb` has just started."""
+    run = getattr(sys.modules.get("wandb"), "run", None)
+    entries = [path for path in folder.glob("wandb/*") if not path.is_symlink()]
+    return [path for path in entries if run is None or run.id not in path.name]

@@ -1,0 +1,129 @@
+"""`WandbWriter`: rows that carry their own x-axis, and never W&B's `step=`."""
+
+import re
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from writers.backends.background import BackgroundWriter
+from writers.backends.batch import Batch, as_records
+from writers.backends.wandb import session
+from writers.events.media.base import Media
+from writers.events.names import check_name
+from writers.notices import Notices
+from writers.ranks import get_rank
+from writers.rules import BaseRule, IsIn, Prefix, Rules
+
+DEFAULT_RULES = ((IsIn("/"), BaseRule()), (IsIn("loss"), Prefix("train")))
+_START_WAIT_S = 10
+_MAX_MEDIA_KEY_BYTES = 96  # a key becomes part of a file's name, and of a table's artifact's
+
+
+class WandbWriter(BackgroundWriter):
+    """Writes every kind of event to the active W&B run, or to one that it starts.
+
+    Args:
+        rules: by default, a loss without a slash in its name goes under ``train/``.
+        image_key: gather each step's images in one captioned gallery of this name.
+        init_args: arguments of `wandb.init`, for a run that this writer starts.
+    """
+
+    _outages = (OSError,)
+    _reserved_names = ("iteration", "_step", "_runtime", "_timestamp", "_wandb")
+
+    def __init__(
+        self,
+        window_size: int = 1,
+        rules: Rules | None = None,
+        image_key: str | None = None,
+        **init_args: Any,
+    ) -> None:
+        self._image_key = None if image_key is None else check_name(image_key)
+        if image_key:
+            self._reserved_names = (*self._reserved_names, image_key)  # type: ignore[assignment]
+        self._init_args = session.check_arguments(init_args) if get_rank() == 0 else {}
+        self._run: Any = None
+        self._axes: dict[str, str] = {}
+        self._progress: tuple[Batch | None, int] = (None, 0)
+        self._notices = Notices()
+        super().__init__(window_size, DEFAULT_RULES if rules is None else rules)
+        if self._delivery:
+            # The user's own `wandb.log` calls need the run, but an outage must not hold them up.
+            self._delivery.submit(self._try_to_connect).wait(_START_WAIT_S)
+
+    def _try_to_connect(self) -> None:
+        self._running.retry.run(self._connect, tries=1)
+
+    def _connect(self) -> None:
+        import wandb
+
+        if self._run is None:
+            joins = wandb.run is not None and self._init_args.get("reinit") != "create_new"
+            run: Any = wandb.run if joins else session.start(self._init_args)
+            run.define_metric("iteration", hidden=True)
+            if run.id in session.ours:  # in a user's run, the user's own charts keep their axis
+                run.define_metric("*", step_metric="iteration")
+            self._run = run
+
+    def _open_destination(self, resume_step: int) -> None:
+        self._connect()
+
+    def write_batch(self, batch: Batch) -> None:
+        self._connect()
+        for row in batch.rows:
+            self._define(row.names, row.axis)
+        with ExitStack() as stack:
+            records: list[dict[str, Any]] = list(as_records(batch.rows))
+            if batch.media:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="writers-")))
+                records += self._media_records(batch.media, folder)
+                records.sort(key=lambda record: record["iteration"])
+            done = self._progress[1] if self._progress[0] is batch else 0
+            for count, record in enumerate(records[done:], done + 1):
+                self._run.log(record)
+                self._progress = batch, count
+        self._progress = None, 0
+
+    def _media_records(self, media: list[Media], folder: Path) -> Iterator[dict[str, Any]]:
+        """Media have rows of their own, so that one that W&B refuses costs no scalar."""
+        from writers.backends.wandb.media import Converter
+
+        converter = Converter(folder, self._notices.warn_once)
+        groups: dict[tuple[Any, ...], list[Media]] = defaultdict(list)
+        for event in media:
+            key = self._image_key if self._image_key and event.kind == "image" else event.name
+            groups[key, event.step, event.axis, event.x if event.axis else None].append(event)
+        for (key, step, axis, x), events in groups.items():
+            self._define((key,), axis)
+            for value in converter.values(key, events):
+                yield {key: value, "iteration": step} | ({axis: x} if axis else {})
+
+    def _define(self, names: tuple[str, ...], axis: str | None) -> None:
+        """By exact name: where two of W&B's globs overlap, it picks one at random."""
+        axis = axis or "iteration"
+        unset = "iteration" if self._run.id in session.ours else None
+        for name in names:
+            if self._axes.get(name, unset) != axis:
+                self._run.define_metric(name, step_metric=axis)
+                self._axes[name] = axis
+
+    def _legal_name(self, name: str, kind: str) -> str:
+        name = re.sub(r"[*\x00-\x1f]", "_", name)  # `define_metric` takes a star for a glob
+        if kind != "scalar":
+            name = re.sub(r"^[./]+", "_", name)
+            if len(encoded := name.encode()) > _MAX_MEDIA_KEY_BYTES:
+                start = encoded[: _MAX_MEDIA_KEY_BYTES - 9].decode(errors="ignore")
+                name = f"{start}~{zlib.crc32(encoded):08x}"
+        return name
+
+    def _sync_destination(self) -> None:
+        if self._run is not None and not self._run.disabled and not self._run._is_finished:
+            _ = self._run.step  # answered by W&B's process once it has every earlier row
+
+    def _release(self, failed: bool) -> None:
+        if self._run is not None and self._run.id in session.ours:
+            self._run.finish(exit_code=int(failed))
