@@ -1,0 +1,59 @@
+"""`build_writers`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from writers.backends import shutdown
+from writers.backends.console import CommonMetricPrinter
+from writers.backends.json import JSONWriter
+from writers.backends.queued import QueuedWriter
+from writers.backends.tensorboard.writer import TensorboardWriter
+from writers.backends.wandb.writer import WandbWriter
+from writers.config.settings import Backend, Settings, config_errors
+from writers.config.wandb import init_arguments
+from writers.events.writer import EventWriter
+from writers.ranks import get_rank
+
+
+def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
+    """The writers that ``cfg.WRITERS`` names. They carry its periods and its ``METRICS``."""
+    return build_all(Settings(cfg))
+
+
+def check_all(settings: Settings) -> None:
+    """Refuse what only a back end's library can judge, before a run's folder is touched."""
+    if settings.uses("wandb") and get_rank() == 0:
+        init_arguments(settings)
+
+
+def build_all(settings: Settings) -> list[EventWriter]:
+    # The printer puts eta_seconds as it writes, so it goes first.
+    backends = sorted(settings.backends, key=lambda backend: backend.name != "console")
+    writers: list[EventWriter] = []
+    try:
+        for backend in backends:
+            writers.append(build_one(settings, backend))
+    except BaseException:
+        shutdown.close_all(writers)
+        raise
+    return writers
+
+
+def build_one(settings: Settings, backend: Backend) -> EventWriter:
+    with config_errors(f"WRITERS.{backend.name.upper()}: "):
+        writer = _make(settings, backend)
+    if isinstance(writer, QueuedWriter):
+        writer._configure(backend.period, settings.metrics, settings.max_backlog_mb)
+    return writer
+
+
+def _make(settings: Settings, backend: Backend) -> EventWriter:
+    view: dict[str, Any] = {"window_size": backend.window, "rules": backend.rules} | backend.options
+    if backend.name == "console":
+        return CommonMetricPrinter(settings.max_iter, backend.window)
+    if backend.name == "json":
+        return JSONWriter(os.path.join(settings.folder(), "metrics.json"), **view)
+    if backend.name == "tensorboard":
+        return TensorboardWriter(settings.folder(), **view)
+    return WandbWriter(**view, **(init_arguments(settings) if get_rank() == 0 else {}))

@@ -1,0 +1,76 @@
+"""Every config key and its default."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from yacs.config import CfgNode
+
+from writers.config.merge import merge, merge_words
+from writers.config.parse import read_file
+from writers.events.feed import MAX_BACKLOG_MB
+from writers.files import PathLike
+
+_OVERRIDES = {"RULES": None, "PERIOD": None, "WINDOW": None}
+
+WRITERS: dict[str, Any] = {
+    "BACKENDS": ["console", "json", "tensorboard", "wandb"],
+    "PERIOD": 20,
+    "WINDOW": 20,
+    "RULES": None,
+    "METRICS": [],
+    "MAX_BACKLOG_MB": MAX_BACKLOG_MB,
+    "CONSOLE": {"PERIOD": None, "WINDOW": None},
+    "JSON": _OVERRIDES,
+    "TENSORBOARD": _OVERRIDES | {"SPLIT": None},
+    "WANDB": _OVERRIDES | {"IMAGE_KEY": None},
+}
+
+# Any argument of wandb.init may be added. These are declared so that plain yacs takes them too.
+_WANDB_KEYS = "PROJECT NAME ENTITY ID GROUP JOB_TYPE TAGS NOTES MODE DIR RESUME"
+WANDB = dict.fromkeys([*_WANDB_KEYS.split(), "CONFIG_SECTIONS", "CONFIG_EXCLUDE_KEYS"])
+
+_JOB: dict[str, Any] = {
+    "OUTPUT_DIR": "output",
+    "SEED": 0,
+    "MODEL": {"DEVICE": "auto", "WEIGHTS": "", "CHANNELS": 32},
+    "SOLVER": {
+        "MAX_ITER": 600,
+        "CHECKPOINT_PERIOD": 200,
+        "IMS_PER_BATCH": 64,
+        "BASE_LR": 0.005,
+        "WEIGHT_DECAY": 0.01,
+    },
+    "TEST": {"EVAL_PERIOD": 100},
+}
+
+
+class _Config(CfgNode):
+    def merge_from_file(self, cfg_filename: PathLike) -> None:
+        for settings in read_file(cfg_filename):
+            merge(self, settings)
+
+    def merge_from_list(self, cfg_list: Sequence[Any]) -> None:
+        merge_words(self, cfg_list)
+
+
+def get_cfg() -> CfgNode:
+    """The defaults, in a yacs config that merges values as people type them."""
+    return add_writers_config(_Config(_JOB))
+
+
+def add_writers_config(cfg: CfgNode) -> CfgNode:
+    """Add ``WRITERS`` and ``WANDB`` to any yacs config. Keys that it has stay as they are."""
+    _add_missing(cfg, {"WRITERS": WRITERS, "WANDB": WANDB})
+    cfg.WANDB.set_new_allowed(True)
+    return cfg
+
+
+def _add_missing(node: CfgNode, defaults: dict[str, Any]) -> None:
+    for key, value in defaults.items():
+        if isinstance(value, dict):
+            if not isinstance(node.get(key), CfgNode):
+                node[key] = type(node)(node.get(key))
+                node[key]._immutable(node.is_frozen())
+            _add_missing(node[key], value)
+        elif key not in node:
+            node[key] = list(value) if isinstance(value, list) else value

@@ -1,0 +1,66 @@
+"""From a config to the arguments of `wandb.init`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from writers.backends.wandb import session
+from writers.checks import one_of
+from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.notices import logger
+from writers.ranks import get_rank
+
+_SETUP_TIMEOUT_S = 20
+
+
+def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
+    """Start a W&B run from ``cfg.WANDB``, on the main process only. `cfg` is not changed.
+
+    `args` is detectron2's parsed command line. If W&B is down, `WandbWriter` starts the run later.
+    """
+    if get_rank() != 0:
+        return
+    import wandb
+
+    arguments = init_arguments(Settings(cfg), getattr(args, "config_file", None))
+    if wandb.run is not None:
+        return
+    arguments["settings"].setdefault("init_timeout", _SETUP_TIMEOUT_S)
+    try:
+        session.start(arguments)
+    except ConnectionError as error:
+        session.postponed.update(arguments)
+        logger.warning(f"Training goes on, and WandbWriter will try again. {error}")
+
+
+def init_arguments(settings: Settings, config_file: str | None = None) -> dict[str, Any]:
+    section = plain(settings.cfg.WANDB)
+    arguments = {key.lower(): value for key, value in section.items() if value is not None}
+    names = [arguments.get("name"), config_file and os.path.basename(config_file)]
+    arguments["name"] = "_".join(filter(None, names)) or None
+    if settings.output_dir and "://" not in settings.folder():
+        arguments.setdefault("dir", settings.folder())
+    if "settings" in arguments and isinstance(arguments["settings"], dict):
+        arguments["settings"] = {key.lower(): v for key, v in arguments["settings"].items()}
+    with config_errors("WANDB: "):
+        arguments["config"] = _run_config(settings.source, arguments, config_file)
+        return session.check_arguments(arguments)
+
+
+def _run_config(
+    cfg: Mapping[str, Any], arguments: dict[str, Any], config_file: str | None
+) -> dict[str, Any]:
+    sections = arguments.pop("config_sections", None)
+    excluded = arguments.pop("config_exclude_keys", None)
+    if excluded is not None:
+        unwanted = {key.lower() for key in excluded}
+        config = {key: plain(value) for key, value in cfg.items() if key.lower() not in unwanted}
+    else:
+        for name in sections or ():
+            one_of("CONFIG_SECTIONS", name.upper(), [key.upper() for key in cfg])
+        names = ("model", "solver") if sections is None else sections
+        found = {name.lower(): look_up(cfg, name) for name in names}
+        config = {name: plain(value) for name, value in found.items() if value is not None}
+    if config_file:
+        config["cfg_file"] = config_file
+    return config | dict(arguments.get("config") or {})

@@ -1,0 +1,86 @@
+"""`open_run`: a storage, its writers and its folder, for any training loop."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from writers.backends.group import WriterGroup
+from writers.checks import whole_number
+from writers.config.build import build_all, check_all
+from writers.config.merge import merge
+from writers.config.settings import Settings, look_up, plain
+from writers.events.storage import EventStorage
+from writers.events.writer import EventWriter
+from writers.files import PathLike
+from writers.folder import RunFolder
+from writers.ranks import get_rank
+
+
+def open_run(
+    output_dir: PathLike,
+    backends: Iterable[str | EventWriter] | None = None,
+    period: int | None = None,
+    start_iter: int = 0,
+    *,
+    cfg: Mapping[str, Any] | None = None,
+) -> EventStorage:
+    """A storage whose `step` writes every `period` iterations, and whose exit closes the writers::
+
+        with open_run("output/run") as storage:
+            for batch in loader:
+                storage.put_scalar("loss", train_step(batch))
+                storage.step()
+
+    Args:
+        backends: names as in ``WRITERS.BACKENDS``, or writers that you made.
+        start_iter: past 0, the run in the folder is resumed. At 0, it moves to ``previous/``.
+        cfg: a config to save with the run. Its ``WRITERS`` and ``WANDB`` apply.
+    """
+    ours = Settings(cfg or {}).cfg
+    own_writers = []
+    if backends is not None:
+        given = [backends] if isinstance(backends, str) else list(backends)
+        own_writers = [each for each in given if not isinstance(each, str)]
+        merge(ours, {"WRITERS.BACKENDS": [each for each in given if isinstance(each, str)]})
+    if period is not None:
+        merge(ours, {"WRITERS.PERIOD": whole_number("period", period)})
+    sections = {"OUTPUT_DIR": str(output_dir), "WRITERS": ours.WRITERS, "WANDB": ours.WANDB}
+    others = {key: plain(v) for key, v in (cfg or {}).items() if look_up(sections, key) is None}
+    settings = Settings(others | sections)
+    check_all(settings)
+    return Run(settings, own_writers, whole_number("start_iter", start_iter, 0))
+
+
+class Run(EventStorage):
+    def __init__(self, settings: Settings, own_writers: list[Any], start_iter: int) -> None:
+        super().__init__(start_iter)
+        self._settings = settings
+        self._own_writers = WriterGroup(own_writers).writers
+        self._group: WriterGroup | None = None
+        self._exit_stack = ExitStack()
+
+    def step(self) -> None:
+        if self._group is None:
+            raise RuntimeError("use open_run as 'with open_run(...) as storage:'")
+        self._group.write_due(self._feed.step)
+        self._feed.step += 1
+
+    def __enter__(self) -> "Run":
+        if self._group is not None:
+            raise RuntimeError("a run can be entered once; call open_run again")
+        with ExitStack() as stack:
+            if get_rank() == 0:
+                folder = RunFolder(self._settings.folder())
+                stack.callback(folder.release)
+                folder.start(self.iter, self._settings.source)
+            super().__enter__()
+            stack.push(super().__exit__)
+            writers = [*build_all(self._settings), *self._own_writers]
+            self._group = WriterGroup(writers, default_period=self._settings.period)
+            stack.callback(self._group.close)
+            self._group.adopt(self._feed)
+            self._exit_stack = stack.pop_all()
+        return self
+
+    def __exit__(self, exc_type: Any, error: BaseException | None, traceback: Any) -> None:
+        self._exit_stack.__exit__(exc_type, error, traceback)
