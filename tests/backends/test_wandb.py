@@ -1,0 +1,109 @@
+import argparse
+
+import numpy as np
+import pytest
+import wandb
+
+from tests.support.processes import run_code
+from tests.support.readers import read_wandb, wandb_runs
+from writers import EventStorage, WandbWriter, get_cfg, setup_wandb
+
+
+def test_the_default_rules_group_losses(tmp_path):
+    with EventStorage() as storage, WandbWriter(dir=tmp_path):
+        storage.put_scalars(**{"total_loss": 1, "val/loss": 2, "lr": 3})
+    assert read_wandb(tmp_path).names() == {"train/total_loss", "val/loss", "lr"}
+    (run,) = wandb_runs(tmp_path)
+    assert (run.axes["*"], run.exit_code) == ("iteration", 0)
+
+
+def test_a_users_run_is_joined_and_left_open(tmp_path):
+    own = wandb.init(dir=tmp_path)
+    with EventStorage(19) as storage, WandbWriter():
+        for count in range(30):
+            wandb.log({"mine": count})
+        storage.put_scalar("x", 1)
+    assert wandb.run is own
+    own.finish()
+    (run,) = wandb_runs(tmp_path)
+    assert [row["mine"] for row in run.rows if "mine" in row] == list(range(30))
+    assert read_wandb(tmp_path).series("x") == [(19, 1)]
+    assert run.axes["x"] == "iteration" and "*" not in run.axes
+
+
+def test_an_axis_is_defined_by_exact_name(tmp_path):
+    with EventStorage(7) as storage, WandbWriter(dir=tmp_path):
+        storage.define("val/*", axis="epoch")
+        storage.put_scalars(**{"epoch": 2, "val/x": 1})
+        storage.put_image("val/image", np.zeros((2, 2)))
+    (run,) = wandb_runs(tmp_path)
+    assert run.axes["val/x"] == run.axes["val/image"] == "epoch"
+    assert [(row["iteration"], row["epoch"]) for row in run.rows] == [(7, 2), (7, 2)]
+
+
+def test_a_gallery_gathers_a_steps_images(tmp_path):
+    with EventStorage() as storage, WandbWriter(dir=tmp_path, image_key="image"):
+        storage.put_image("a", np.zeros((2, 2)))
+        storage.put_image("b", np.ones((2, 2)), caption="white")
+    (row,) = wandb_runs(tmp_path)[0].rows
+    assert row["image"]["captions"] == ["a", "b: white"]
+
+
+def test_awkward_media_names_are_kept(tmp_path, warnings):
+    with EventStorage() as storage, WandbWriter(dir=tmp_path):
+        for name in ("é" * 300 + "1", "é" * 300 + "2", "x/../../up", "a*b\0"):
+            storage.put_image(name, np.zeros((2, 2)))
+    assert len(read_wandb(tmp_path).images) == 4 and not warnings
+
+
+@pytest.mark.parametrize("closer", ["with writer:", "if True:"])
+def test_a_crash_ends_the_run_as_failed(tmp_path, closer):
+    code = f"""
+        import sys, writers
+        writer = writers.WandbWriter(dir=sys.argv[1])
+        {closer}
+            with writers.EventStorage() as storage:
+                storage.put_scalar("x", 1)
+                1 / 0
+    """
+    run_code(code, tmp_path, status=1)
+    assert wandb_runs(tmp_path)[0].exit_code == 1
+    assert read_wandb(tmp_path).scalars == [("x", 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"projet": "a"}, "Did you mean project"),
+        ({"mode": "ofline"}, "offline"),
+        ({"id": "a/b"}, "ID"),
+    ],
+)
+def test_a_bad_argument_fails_at_construction(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        WandbWriter(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "keys"),
+    [
+        ([], "a.yaml", {"model", "solver"}),
+        (["WANDB.NAME", "10", "WANDB.CONFIG_SECTIONS", "test"], "10_a.yaml", {"test"}),
+        (
+            ["WANDB.CONFIG_EXCLUDE_KEYS", "[MODEL,WRITERS,WANDB,SEED]"],
+            "a.yaml",
+            {"OUTPUT_DIR", "SOLVER", "TEST"},
+        ),
+    ],
+)
+def test_setup_wandb(tmp_path, options, name, keys):
+    cfg = get_cfg()
+    cfg.merge_from_list(["OUTPUT_DIR", tmp_path, "WANDB.PROJECT", "p", *options])
+    cfg.freeze()
+    before = cfg.dump()
+    setup_wandb(cfg, argparse.Namespace(config_file="configs/a.yaml"))
+    WandbWriter().close()
+    (run,) = wandb_runs(tmp_path)
+    assert (run.info.display_name, run.info.project, run.exit_code) == (name, "p", 0)
+    assert set(run.config) == keys | {"cfg_file"}
+    assert cfg.dump() == before

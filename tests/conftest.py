@@ -1,0 +1,61 @@
+import logging
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from writers.backends import shutdown
+from writers.backends.wandb import session
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_network(tmp_path_factory):
+    """W&B is offline, and has no login, in this process and in every one that a test starts."""
+    home = tmp_path_factory.mktemp("wandb-home")
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        os.environ[f"WANDB_{name}"] = str(home)
+    os.environ.update(WANDB_CONSOLE="off", NETRC=str(home / "netrc"), OMP_NUM_THREADS="1")
+
+
+@pytest.fixture(autouse=True)
+def _close_what_is_left():
+    yield
+    shutdown.close_all(shutdown._open, timeout=5)
+    session.postponed.clear()
+    if run := getattr(sys.modules.get("wandb"), "run", None):
+        run.finish()
+
+
+@pytest.fixture
+def warnings():
+    """The library's warnings so far."""
+    messages = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("writers").addHandler(handler)
+    yield messages
+    logging.getLogger("writers").removeHandler(handler)
+
+
+@pytest.fixture
+def printed(caplog):
+    """A function that returns the printer's lines so far."""
+    name = "detectron2.utils.events"
+    caplog.set_level(logging.INFO, name)
+    logging.getLogger(name).addHandler(caplog.handler)  # detectron2 turns propagation off
+    yield lambda: [r.getMessage() for r in dict.fromkeys(caplog.records) if r.name == name]
+    logging.getLogger(name).removeHandler(caplog.handler)
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("writers.backends.retry._FIRST_DELAY_S", 0.001)

@@ -1,0 +1,29 @@
+"""Every back end, with its real reader."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import writers
+from tests.support import readers
+
+
+@dataclass
+class Backend:
+    make: Callable
+    read: Callable
+    has_media: bool
+
+
+def _json(folder, window_size=20, rules=None):
+    return writers.JSONWriter(folder / "metrics.json", window_size, rules)
+
+
+def _wandb(folder, window_size=20, rules=()):
+    return writers.WandbWriter(window_size, rules, dir=folder)
+
+
+BACKENDS = {
+    "json": Backend(_json, readers.read_json, False),
+    "tensorboard": Backend(writers.TensorboardWriter, readers.read_tensorboard, True),
+    "wandb": Backend(_wandb, readers.read_wandb, True),
+}

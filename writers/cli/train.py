@@ -1,0 +1,144 @@
+"""`writers train`, which is also ``tools/train_net.py``."""
+
+import argparse
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from writers.cli.errors import one_line_errors
+from writers.config import get_cfg, setup_wandb
+from writers.config.build import check_all
+from writers.config.parse import ConfigError
+from writers.config.settings import Settings
+from writers.folder import RunFolder
+from writers.ranks import get_rank
+
+HELP = "train the digits job, or a detectron2 model"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", default="", metavar="FILE", help="a YAML config; default: the digits job")
+    add("--resume", action="store_true", help="go on from OUTPUT_DIR's last checkpoint, if any")
+    add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS or the last checkpoint")
+    add("--num-gpus", type=int, default=1, help="processes on each machine")
+    add("--num-machines", type=int, default=1)
+    add("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    add("--dist-url", default="auto", help="where the ranks meet, such as tcp://HOST:PORT")
+    add("opts", nargs="*", metavar="KEY VALUE", help="config overrides, also as KEY=VALUE")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=HELP)
+    add_arguments(parser)
+    run(parser.parse_intermixed_args(argv))
+
+
+def run(args: argparse.Namespace) -> None:
+    with one_line_errors():
+        _digits_config(args)  # a mistake is reported once, and before torch loads
+        from writers.cli.launch import launch
+
+        launch(_train_digits, args)
+
+
+def _digits_config(args: argparse.Namespace) -> Any:
+    cfg = get_cfg()
+    if args.config_file:
+        cfg.merge_from_file(args.config_file)
+    else:
+        cfg.merge_from_list(["OUTPUT_DIR", "output/digits", "WANDB.PROJECT", "digits"])
+    cfg.merge_from_list(args.opts)
+    cfg.freeze()
+    Settings(cfg).folder()
+    return cfg
+
+
+def _train_digits(args: argparse.Namespace) -> None:
+    from writers.examples.digits import job
+
+    cfg = _digits_config(args)
+    job.check_config(cfg)
+    if cfg.MODEL.WEIGHTS and not os.path.isfile(cfg.MODEL.WEIGHTS):
+        raise ConfigError(f"MODEL.WEIGHTS {cfg.MODEL.WEIGHTS!r} is not a file")
+    trainer = job.DigitsTrainer(cfg)
+    if args.eval_only:
+        if not cfg.MODEL.WEIGHTS and not trainer.checkpointer.has_checkpoint():
+            raise ConfigError(f"{cfg.OUTPUT_DIR} has no checkpoint; train, or set MODEL.WEIGHTS")
+        trainer.resume_or_load(args.resume or not cfg.MODEL.WEIGHTS)
+        trainer.evaluate()
+        _print_results(trainer.results["val"])
+        return
+    trainer.resume_or_load(args.resume)
+    settings = Settings(cfg)
+    folder = own_folder(settings)
+    try:
+        if folder:
+            folder.start(trainer.start_iter, cfg)
+            _log_to(folder.path / "log.txt")
+        if settings.uses("wandb"):
+            setup_wandb(cfg, args)
+        trainer.fit()
+    finally:
+        if folder:
+            folder.release()
+    _print_results(trainer.results["val"])
+    say_where(settings)
+
+
+def own_folder(settings: Settings) -> RunFolder | None:
+    if get_rank() != 0:
+        return None
+    try:
+        check_all(settings)
+        return RunFolder(settings.folder())
+    except OSError as error:
+        raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
+
+
+def _log_to(file: Path) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout), logging.FileHandler(file)]
+    for handler in handlers:
+        handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S"))
+        for name in ("writers", "detectron2.utils.events", "fvcore"):
+            logging.getLogger(name).addHandler(handler)
+            logging.getLogger(name).setLevel(logging.INFO)
+
+
+def _print_results(results: Mapping[str, float]) -> None:
+    if get_rank() == 0:
+        print(f"\nHeld-out accuracy: {results['accuracy']:.2%} (loss {results['loss']:.4f})")
+
+
+def say_where(settings: Settings) -> None:
+    if get_rank() != 0:
+        return
+    folder = settings.folder()
+
+    def command(name: str, *words: str) -> str:
+        """A command of this environment, which need not be activated."""
+        beside = Path(sys.executable).with_name(name)
+        on_path = str(beside.parent) in os.environ.get("PATH", "").split(os.pathsep)
+        program = name if on_path or not beside.exists() else _short(beside)
+        return shlex.join([program, *words])
+
+    lines = {"Checkpoint": os.path.join(folder, "model_final.pth")}
+    if settings.uses("json"):
+        lines["Metrics"] = os.path.join(folder, "metrics.json")
+    if settings.uses("tensorboard"):
+        lines["TensorBoard"] = command("tensorboard", "--logdir", folder)
+    if settings.uses("wandb") and (runs := sorted(Path(folder).glob("wandb/offline-run-*"))):
+        lines["W&B (offline)"] = (
+            f"{command('wandb', 'login')} && {command('wandb', 'sync', *map(str, runs))}"
+        )
+    print(f"The results are in {folder}")
+    for label, text in lines.items():
+        print(f"  {label + ':':15}{text}")
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

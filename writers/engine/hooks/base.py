@@ -1,0 +1,39 @@
+"""The interface of hooks."""
+
+from typing import Any
+
+
+class HookBase:
+    """Called around the loop and around each step. `trainer` is a weak reference."""
+
+    trainer: Any = None
+
+    def before_train(self) -> None:
+        pass
+
+    def before_step(self) -> None:
+        pass
+
+    def after_backward(self) -> None:
+        pass
+
+    def after_step(self) -> None:
+        pass
+
+    def after_train(self) -> None:
+        """Also called after an exception."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """A hook that returns anything here must have `load_state_dict`."""
+        return {}
+
+
+def is_due(trainer: Any, period: int) -> bool:
+    """Whether a period ends with this step. The last step is left to `after_train`."""
+    done = trainer.iter + 1
+    return period > 0 and done % period == 0 and done != trainer.max_iter
+
+
+def is_complete(trainer: Any) -> bool:
+    """In `after_train`: whether the loop ran to its end."""
+    return trainer.iter >= trainer.max_iter

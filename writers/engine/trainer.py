@@ -1,0 +1,188 @@
+"""The training loop."""
+
+import logging
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from writers.engine.hooks import HookBase, PeriodicWriter
+from writers.engine.losses import LossWatch, put_losses
+from writers.events.current import get_event_storage
+from writers.events.storage import EventStorage
+
+logger = logging.getLogger(__name__)
+
+
+class TrainerBase:
+    """A loop with hooks. A subclass implements `run_step`."""
+
+    storage: EventStorage
+    max_iter: int
+
+    def __init__(self) -> None:
+        self._hooks: list[HookBase] = []
+        self.iter = self.start_iter = 0
+
+    def register_hooks(self, hooks: Iterable[HookBase | None]) -> None:
+        for hook in hooks:
+            if hook is None:
+                continue
+            if not isinstance(hook, HookBase):
+                raise TypeError(f"{hook!r} is not a writers.engine.HookBase")
+            hook.trainer = weakref.proxy(self)
+            self._hooks.append(hook)
+
+    def train(self, start_iter: int, max_iter: int) -> None:
+        logger.info(f"Starting training from iteration {start_iter}")
+        self.iter = self.start_iter = start_iter
+        self.max_iter = max_iter
+        with EventStorage(start_iter) as self.storage, LossWatch(self.storage) as watch:
+            try:
+                self.before_train()
+                for self.iter in range(start_iter, max_iter):
+                    self.before_step()
+                    self.run_step()
+                    self.after_step()
+                    watch.check()
+                watch.check_all()
+                self.iter = max(start_iter, max_iter)
+            finally:
+                self.after_train()
+
+    def before_train(self) -> None:
+        for hook in self._hooks:
+            hook.before_train()
+
+    def before_step(self) -> None:
+        self.storage.iter = self.iter
+        for hook in self._hooks:
+            hook.before_step()
+
+    def run_step(self) -> None:
+        raise NotImplementedError
+
+    def after_backward(self) -> None:
+        for hook in self._hooks:
+            hook.after_backward()
+
+    def after_step(self) -> None:
+        for hook in self._hooks:
+            hook.after_step()
+
+    def after_train(self) -> None:
+        self.storage.iter = self.iter
+        end_hooks(self._hooks)
+
+    def state_dict(self) -> dict[str, Any]:
+        states: dict[str, Any] = {}
+        for hook in self._hooks:
+            if state := hook.state_dict():
+                states.setdefault(type(hook).__qualname__, state)
+        return {"iteration": self.iter} | ({"hooks": states} if states else {})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.iter = state_dict["iteration"]
+        hooks: dict[str, Any] = {type(hook).__qualname__: hook for hook in reversed(self._hooks)}
+        for name, state in state_dict.get("hooks", {}).items():
+            if name in hooks:
+                hooks[name].load_state_dict(state)
+            else:
+                logger.warning(f"The checkpoint has state for a {name}, but there is no such hook.")
+
+
+def end_hooks(hooks: list[Any]) -> None:
+    """Writers close last, so they get what any hook puts, and even if one of those raises."""
+    with ExitStack() as writers:
+        for hook in reversed(hooks):
+            if isinstance(hook, PeriodicWriter):
+                writers.callback(hook.after_train)
+        for hook in hooks:
+            if not isinstance(hook, PeriodicWriter):
+                hook.after_train()
+
+
+class SimpleTrainer(TrainerBase):
+    """One model, loader and optimiser. ``model(batch)`` returns a loss or a dict of losses.
+
+    `async_write_metrics` is accepted for detectron2's sake: losses never wait for a device here.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        data_loader: Iterable[Any],
+        optimizer: torch.optim.Optimizer,
+        gather_metric_period: int = 1,
+        zero_grad_before_forward: bool = False,
+        async_write_metrics: bool = False,
+    ) -> None:
+        super().__init__()
+        self.model = model.train()
+        self.data_loader = data_loader
+        self.optimizer = optimizer
+        self.gather_metric_period = gather_metric_period
+        self.zero_grad_before_forward = zero_grad_before_forward
+        self._batches: Iterator[Any] | None = None
+
+    def run_step(self) -> None:
+        if not self.model.training:
+            raise RuntimeError(
+                "the model was left in eval mode; call model.train() after evaluating"
+            )
+        start = time.perf_counter()
+        batch = next(self._data_loader_iter)
+        data_time = time.perf_counter() - start
+        if self.zero_grad_before_forward:
+            self.optimizer.zero_grad()
+        output = self.model(batch)
+        losses = {"total_loss": output} if isinstance(output, torch.Tensor) else output
+        if not self.zero_grad_before_forward:
+            self.optimizer.zero_grad()
+        first, *others = losses.values()
+        sum(others, first).backward()
+        self.after_backward()
+        self._write_metrics(losses, data_time)
+        self.optimizer.step()
+
+    @property
+    def _data_loader_iter(self) -> Iterator[Any]:
+        if self._batches is None:
+            self._batches = _endless(self.data_loader)
+        return self._batches
+
+    def reset_data_loader(self, data_loader_builder: Any) -> None:
+        """Let go of the loader, then use the one that `data_loader_builder()` returns."""
+        self._batches, self.data_loader = None, ()
+        self.data_loader = data_loader_builder()
+
+    def _write_metrics(
+        self,
+        loss_dict: Mapping[str, Any],
+        data_time: float,
+        prefix: str = "",
+        iter: int | None = None,
+    ) -> None:
+        if ((self.iter if iter is None else iter) + 1) % self.gather_metric_period == 0:
+            put_losses(get_event_storage(), loss_dict, data_time, prefix, iter)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.optimizer.load_state_dict(state_dict["optimizer"])
+
+
+def _endless(loader: Iterable[Any]) -> Iterator[Any]:
+    """A loader that ends is started again."""
+    while True:
+        is_empty = True
+        for batch in loader:
+            is_empty = False
+            yield batch
+        if is_empty:
+            raise RuntimeError("the data loader has no more batches")

@@ -1,0 +1,1 @@
+"""Jobs that `writers train` runs with no download."""
