@@ -5,13 +5,23 @@ VENV ?= .venv
 TORCH ?= torch
 BIN := $(VENV)/bin
 
-.PHONY: train test lint
+# detectron2 isn't on PyPI, so it gets a conda-forge environment of its own.
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+D2 ?= .venv-detectron2
+
+.PHONY: train test lint train-detectron2 test-detectron2
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --ignore tests/integrations/detectron2 $(ARGS)
+
+train-detectron2: $(D2)/.installed
+	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml $(ARGS)
+
+test-detectron2: $(D2)/.installed
+	$(D2)/bin/python -m pytest -n 2 tests/integrations/detectron2 $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -27,4 +37,14 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(D2)/bin/python:
+	$(if $(CONDA),,$(error detectron2 needs micromamba, mamba or conda on the PATH))
+	$(CONDA) create --quiet --yes --prefix $(abspath $(D2)) --override-channels --channel conda-forge \
+		python=3.12 'detectron2=*=cpu*' pip
+
+$(D2)/.installed: $(D2)/bin/python pyproject.toml
+	$(D2)/bin/python -m pip install --quiet --editable . opencv-python-headless \
+		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@

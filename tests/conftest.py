@@ -35,25 +35,26 @@ def _close_what_is_left():
         run.finish()
 
 
+def _messages(name, level):
+    messages, logger = [], logging.getLogger(name)
+    handler = logging.Handler(level)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger.addHandler(handler)
+    yield messages
+    logger.removeHandler(handler)
+
+
 @pytest.fixture
 def warnings():
     """The library's warnings so far."""
-    messages = []
-    handler = logging.Handler(logging.WARNING)
-    handler.emit = lambda record: messages.append(record.getMessage())
-    logging.getLogger("writers").addHandler(handler)
-    yield messages
-    logging.getLogger("writers").removeHandler(handler)
+    yield from _messages("writers", logging.WARNING)
 
 
 @pytest.fixture
 def printed(caplog):
-    """A function that returns the printer's lines so far."""
-    name = "detectron2.utils.events"
-    caplog.set_level(logging.INFO, name)
-    logging.getLogger(name).addHandler(caplog.handler)  # detectron2 turns propagation off
-    yield lambda: [r.getMessage() for r in dict.fromkeys(caplog.records) if r.name == name]
-    logging.getLogger(name).removeHandler(caplog.handler)
+    """The printer's lines so far."""
+    caplog.set_level(logging.INFO, "detectron2.utils.events")
+    yield from _messages("detectron2.utils.events", logging.INFO)
 
 
 @pytest.fixture

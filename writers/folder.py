@@ -1,8 +1,7 @@
 """A run's folder, for the entry points that own one."""
 
-import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +12,55 @@ from writers.backends.wandb import session
 from writers.config.settings import plain
 from writers.files import PathLike, replacing, writable_folder
 from writers.notices import logger
+from writers.ranks import get_rank
 
 # The pointer goes first: after a kill in mid-move the next start is at step 0 again, and ends it.
-_LOGS = ("last_checkpoint", "metrics.json", "events.out.tfevents.*")
-_SUB_RUN_LOGS = (f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}",)
+_LOGS = (
+    "last_checkpoint",
+    "metrics.json",
+    "events.out.tfevents.*",
+    f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}",
+)
 
 
-class RunFolder:
-    """Training that starts at step 0 first moves an earlier run's logs to ``previous/<n>/``."""
+_owned: set[Path] = set()
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = writable_folder(path)
 
-    def start(self, start_iter: int, cfg: Mapping[str, Any]) -> None:
-        if start_iter == 0:
-            self._set_aside_earlier_run()
-        with replacing(self.path / "config.yaml", "w") as file:
+@contextmanager
+def own_folder(path: PathLike, resuming: bool, cfg: Mapping[str, Any]) -> Iterator[None]:
+    """On rank 0, save the config. Unless `resuming`, first move an earlier run to ``previous/``.
+
+    Nothing happens within another such block for the same folder.
+    """
+    if get_rank() != 0 or (folder := writable_folder(path).resolve()) in _owned:
+        yield
+        return
+    _owned.add(folder)
+    try:
+        if not resuming:
+            _set_aside_earlier_run(folder)
+        with replacing(folder / "config.yaml", "w") as file:
             yaml.dump(plain(cfg), file, _Dumper, sort_keys=False, allow_unicode=True)
+        yield
+    finally:
+        _owned.remove(folder)
 
-    def release(self) -> None:
-        pass
 
-    def _set_aside_earlier_run(self) -> None:
-        logs = [path for pattern in _LOGS + _SUB_RUN_LOGS for path in self.path.glob(pattern)]
-        logs = [path for path in logs if path.is_dir() or path.stat().st_size]
-        logs += session.finished_files(self.path)
-        previous = self.path / "previous"
-        moving = previous / ".moving"
-        if not logs and not moving.exists():
-            return
-        for path in [*logs, self.path / "config.yaml", self.path / "log.txt"]:
-            if os.path.lexists(path) and not _is_being_logged_to(path):
-                target = moving / path.relative_to(self.path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(target)
-        numbers = [
-            int(path.name) for path in previous.iterdir() if re.fullmatch("[0-9]+", path.name)
-        ]
-        target = moving.rename(previous / str(max(numbers, default=0) + 1))
-        logger.warning(f"Starting at step 0. The logs of the earlier run are now in {target}.")
+def _set_aside_earlier_run(folder: Path) -> None:
+    logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
+    logs = [path for path in logs if path.is_dir() or path.stat().st_size]
+    logs += session.finished_files(folder)
+    moving = folder / "previous" / ".moving"
+    if not logs and not moving.exists():
+        return
+    for path in [*logs, folder / "config.yaml", folder / "log.txt"]:
+        if path.exists() and not _is_being_logged_to(path):
+            target = moving / path.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(target)
+    numbers = [int(path.name) for path in moving.parent.iterdir() if path.name.isdecimal()]
+    target = moving.rename(moving.with_name(str(max(numbers, default=0) + 1)))
+    logger.warning(f"Starting at step 0. The logs of the earlier run are now in {target}.")
 
 
 def _is_being_logged_to(path: Path) -> bool:

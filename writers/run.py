@@ -12,8 +12,7 @@ from writers.config.settings import Settings, look_up, plain
 from writers.events.storage import EventStorage
 from writers.events.writer import EventWriter
 from writers.files import PathLike
-from writers.folder import RunFolder
-from writers.ranks import get_rank
+from writers.folder import own_folder
 
 
 def open_run(
@@ -69,10 +68,8 @@ class Run(EventStorage):
         if self._group is not None:
             raise RuntimeError("a run can be entered once; call open_run again")
         with ExitStack() as stack:
-            if get_rank() == 0:
-                folder = RunFolder(self._settings.folder())
-                stack.callback(folder.release)
-                folder.start(self.iter, self._settings.source)
+            settings = self._settings
+            stack.enter_context(own_folder(settings.folder(), self.iter > 0, settings.source))
             super().__enter__()
             stack.push(super().__exit__)
             writers = [*build_all(self._settings), *self._own_writers]

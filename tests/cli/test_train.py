@@ -43,3 +43,10 @@ def test_a_mistake_gets_one_line_and_starts_nothing(tmp_path, arguments, message
     (line,) = run_python(TRAIN_NET, *arguments, cwd=tmp_path, status=2).splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_without_detectron2_it_says_how_to_install_it(tmp_path):
+    code = "import sys; sys.modules['detectron2'] = None; import writers.cli.train as t; t.main()"
+    config = ROOT / "configs/mask_rcnn_shapes.yaml"
+    (line,) = run_python("-c", code, "--config-file", config, cwd=tmp_path, status=2).splitlines()
+    assert "conda install -c conda-forge detectron2" in line

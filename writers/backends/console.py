@@ -46,6 +46,7 @@ class CommonMetricPrinter(QueuedWriter):
         delivery = self._delivery
         if delivery is None or delivery.closed:
             return
+        self._before_write()
         if delivery.origin is None:
             delivery.write()  # raises: there is no storage
             return

@@ -39,7 +39,8 @@ class QueuedWriter(EventWriter):
 
     def write(self) -> None:
         """Hand the new events to the background thread, and return."""
-        if self._delivery:
+        if self._delivery and not self._delivery.closed:
+            self._before_write()
             self._delivery.write()
 
     def flush(self, timeout: float = 60) -> bool:
@@ -56,6 +57,9 @@ class QueuedWriter(EventWriter):
             self._report_losses(self._delivery, in_time)
 
     # For subclasses
+
+    def _before_write(self) -> None:
+        """On the caller's thread, before a write and before the close."""
 
     def _deliver(self, origin: Origin, cuts: Iterator[Cut]) -> None:
         """On the thread: take the cuts of one write."""
@@ -104,6 +108,7 @@ class QueuedWriter(EventWriter):
     def _begin_close(self, deadline: float, failed: bool = False) -> None:
         self._close_deadline = min(deadline, self._close_deadline or deadline)
         if self._delivery and not self._delivery.closed:
+            self._before_write()
             error = self._delivery.storage_error or sys.exc_info()[1]
             clean_exit = isinstance(error, SystemExit) and not error.code
             failed = failed or not (error is None or error is self._handled_error or clean_exit)
@@ -111,7 +116,7 @@ class QueuedWriter(EventWriter):
 
     def _save_progress(self, deadline: float) -> None:
         if self._delivery and self._delivery.origin:
-            self._delivery.write()
+            QueuedWriter.write(self)
             self._settle(deadline)
 
     def _disown(self) -> None:

@@ -42,6 +42,10 @@ def register(writer: Closable) -> None:
                 signal.signal(number, _on_signal)
 
 
+def open_writers() -> list[Closable]:
+    return list(_open)
+
+
 def unregister(writer: Closable) -> None:
     with suppress(ValueError):
         _open.remove(writer)

@@ -5,16 +5,18 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from writers.cli.errors import one_line_errors
 from writers.config import get_cfg, setup_wandb
 from writers.config.build import check_all
-from writers.config.parse import ConfigError
-from writers.config.settings import Settings
-from writers.folder import RunFolder
+from writers.config.merge import merge, merge_words
+from writers.config.parse import ConfigError, read_file
+from writers.config.settings import Settings, look_up
+from writers.folder import own_folder
 from writers.ranks import get_rank
 
 HELP = "train the digits job, or a detectron2 model"
@@ -40,10 +42,54 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with one_line_errors():
-        _digits_config(args)  # a mistake is reported once, and before torch loads
+        layers = read_file(args.config_file) if args.config_file else []
+        if any(look_up(layer, "MODEL", "META_ARCHITECTURE") for layer in layers):
+            read_config, job = _detectron2_config, _train_detectron2
+        else:
+            read_config, job = _digits_config, _train_digits
+        read_config(args)  # so that a mistake is reported once, not by every rank
         from writers.cli.launch import launch
 
-        launch(_train_digits, args)
+        launch(job, args)
+
+
+def _detectron2_config(args: argparse.Namespace) -> Any:
+    try:
+        from writers.integrations.detectron2 import add_writers_config
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{args.config_file} is a detectron2 config. {error}") from None
+    from detectron2.config import get_cfg as get_detectron2_cfg
+
+    cfg = add_writers_config(get_detectron2_cfg())
+    for layer in read_file(args.config_file):
+        merge(cfg, layer, trusted=True)  # as detectron2 does
+    return _with_overrides(cfg, args)
+
+
+def _train_detectron2(args: argparse.Namespace) -> None:
+    from detectron2.engine import default_setup
+    from detectron2.utils.logger import setup_logger
+
+    from writers.examples import detectron2_job as job
+
+    cfg = _detectron2_config(args)
+    job.join_machine()
+    has_checkpoint = os.path.exists(os.path.join(cfg.OUTPUT_DIR, "last_checkpoint"))
+    if args.eval_only:
+        setup_logger(distributed_rank=get_rank())
+        job.prepare_data(cfg)
+        job.evaluate(cfg, args.resume or not cfg.MODEL.WEIGHTS)
+        return
+    settings = Settings(cfg)
+    with _owned_folder(settings, args.resume and has_checkpoint):
+        job.prepare_data(cfg)
+        default_setup(cfg, args)
+        if settings.uses("wandb"):
+            setup_wandb(cfg, args)
+        trainer = job.Trainer(cfg)
+        trainer.resume_or_load(args.resume)
+        trainer.train()
+    say_where(settings)
 
 
 def _digits_config(args: argparse.Namespace) -> Any:
@@ -52,9 +98,13 @@ def _digits_config(args: argparse.Namespace) -> Any:
         cfg.merge_from_file(args.config_file)
     else:
         cfg.merge_from_list(["OUTPUT_DIR", "output/digits", "WANDB.PROJECT", "digits"])
-    cfg.merge_from_list(args.opts)
+    return _with_overrides(cfg, args)
+
+
+def _with_overrides(cfg: Any, args: argparse.Namespace) -> Any:
+    merge_words(cfg, args.opts)
+    cfg.OUTPUT_DIR = os.path.expanduser(Settings(cfg).folder())
     cfg.freeze()
-    Settings(cfg).folder()
     return cfg
 
 
@@ -75,29 +125,25 @@ def _train_digits(args: argparse.Namespace) -> None:
         return
     trainer.resume_or_load(args.resume)
     settings = Settings(cfg)
-    folder = own_folder(settings)
-    try:
-        if folder:
-            folder.start(trainer.start_iter, cfg)
-            _log_to(folder.path / "log.txt")
+    with _owned_folder(settings, trainer.start_iter > 0):
+        if get_rank() == 0:
+            _log_to(Path(cfg.OUTPUT_DIR, "log.txt"))
         if settings.uses("wandb"):
             setup_wandb(cfg, args)
         trainer.fit()
-    finally:
-        if folder:
-            folder.release()
     _print_results(trainer.results["val"])
     say_where(settings)
 
 
-def own_folder(settings: Settings) -> RunFolder | None:
-    if get_rank() != 0:
-        return None
-    try:
-        check_all(settings)
-        return RunFolder(settings.folder())
-    except OSError as error:
-        raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
+@contextmanager
+def _owned_folder(settings: Settings, resuming: bool) -> Iterator[None]:
+    check_all(settings)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(own_folder(settings.folder(), resuming, settings.source))
+        except OSError as error:
+            raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
+        yield
 
 
 def _log_to(file: Path) -> None:

@@ -52,7 +52,7 @@ def _typed(loader: _Loader, node: Any) -> Typed | str:
 
 for _kind in ("int", "float", "bool", "timestamp", "value"):
     _Loader.add_constructor(_TAG + _kind, _typed)
-_Loader.add_constructor(_TAG + "python/tuple", lambda loader, node: loader.construct_sequence(node))
+_Loader.add_constructor(_TAG + "python/tuple", _Loader.yaml_constructors[_TAG + "seq"])
 _Loader.add_constructor(
     _TAG + "python/object/apply:eval", lambda loader, node: Expression(node.value[0].value)
 )

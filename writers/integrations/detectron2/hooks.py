@@ -1,0 +1,77 @@
+"""Our `PeriodicWriter` as a detectron2 hook, and what it changes in the trainer's other hooks."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from detectron2.engine import HookBase
+from detectron2.engine import hooks as their_hooks
+from detectron2.utils import events as theirs
+
+from writers import engine
+from writers.backends.console import CommonMetricPrinter
+from writers.backends.json import JSONWriter
+from writers.backends.tensorboard.writer import TensorboardWriter
+from writers.engine.hooks.evaluation import keep_every_value
+from writers.events.feed import Feed
+from writers.events.storage import EventStorage
+from writers.integrations.detectron2.forms import adapt
+from writers.integrations.detectron2.storages import ours_for
+from writers.notices import logger
+
+
+class PeriodicWriter(engine.PeriodicWriter, HookBase):
+    """Works on any detectron2 trainer, and keeps each of its evaluations at its own step.
+
+    A writer of detectron2's own that goes to the same place as one of these is retired.
+    """
+
+    def __init__(self, writers: Iterable[Any], period: int | None = None) -> None:
+        super().__init__(map(adapt, writers), period)
+
+    def before_train(self) -> None:
+        super().before_train()
+        prepare_hooks(self.trainer)
+        for hook in self.trainer._hooks:
+            if isinstance(hook, their_hooks.PeriodicWriter):
+                hook._writers = [each for each in hook._writers if not self._replaces(each)]
+
+    def _feed(self) -> Feed:
+        return ours_for(self.trainer.storage, self.trainer.start_iter)._feed
+
+    def _replaces(self, writer: Any) -> bool:
+        if not any(_same_place(ours, writer) for ours in self._group.writers):
+            return False
+        logger.info(f"detectron2's {type(writer).__name__} is retired: it would double ours.")
+        writer.close()
+        return True
+
+
+def _same_place(ours: Any, writer: Any) -> bool:
+    if isinstance(ours, JSONWriter) and type(writer) is theirs.JSONWriter:
+        return Path(str(writer._file_handle.name)).resolve() == ours._path.resolve()
+    if isinstance(ours, TensorboardWriter) and type(writer) is theirs.TensorboardXWriter:
+        return Path(os.fspath(writer._writer.log_dir)).resolve() == ours._folder.resolve()
+    return isinstance(ours, CommonMetricPrinter) and type(writer) is theirs.CommonMetricPrinter
+
+
+def prepare_hooks(trainer: Any) -> None:
+    """Call it in `before_train`. A second call for the same storage changes nothing."""
+    storage = ours_for(trainer.storage, trainer.start_iter)
+    for hook in trainer._hooks:
+        if isinstance(hook, their_hooks.EvalHook):
+            evaluate = hook._func.evaluate if isinstance(hook._func, _Marking) else hook._func
+            hook._func = _Marking(evaluate, storage)
+
+
+class _Marking:
+    """An evaluation whose results are all kept."""
+
+    def __init__(self, evaluate: Callable[[], Any], storage: EventStorage) -> None:
+        self.evaluate, self._storage = evaluate, storage
+
+    def __call__(self) -> Any:
+        results = self.evaluate()
+        keep_every_value(self._storage, results)
+        return results

@@ -1,0 +1,86 @@
+"""`WritersMixin`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from detectron2.engine import hooks as their_hooks
+
+from writers.backends.group import WriterGroup
+from writers.config.build import check_all
+from writers.config.settings import Settings
+from writers.folder import own_folder
+from writers.integrations.detectron2.forms import adapt, build_writers
+from writers.integrations.detectron2.hooks import PeriodicWriter, prepare_hooks
+from writers.integrations.detectron2.storages import SharedStorage
+
+if TYPE_CHECKING:
+    from detectron2.engine import DefaultTrainer as _Trainer
+else:
+    _Trainer = object
+
+
+class WritersMixin(_Trainer):
+    """``class Trainer(WritersMixin, DefaultTrainer)`` trains on this library's storage.
+
+    detectron2's models, hooks and hand-written writers put into it and read from it. The writers
+    come from ``cfg.WRITERS``, and are built when training starts.
+    """
+
+    _until_the_end = ExitStack()
+    _has_started = False
+
+    def build_writers(self) -> list[Any]:
+        return build_writers(self.cfg)
+
+    def build_hooks(self) -> list[Any]:
+        settings = Settings(self.cfg)
+        check_all(settings)
+        # DefaultTrainer would build the writers now, before it is known whether this is a resume.
+        self.build_writers = list  # type: ignore[method-assign]
+        try:
+            hooks = super().build_hooks()
+        finally:
+            del self.build_writers
+        return [
+            _TrainersWriters(settings.period)
+            if type(hook) is their_hooks.PeriodicWriter and not hook._writers
+            else hook
+            for hook in hooks
+        ]
+
+    def before_train(self) -> None:
+        self._until_the_end = stack = ExitStack()
+        if self.cfg.OUTPUT_DIR:
+            stack.enter_context(own_folder(self.cfg.OUTPUT_DIR, self.start_iter > 0, self.cfg))
+        self.storage = stack.enter_context(SharedStorage(self.start_iter))
+        for hook in self._hooks:
+            if isinstance(hook, _TrainersWriters):
+                stack.callback(hook.build(self.build_writers))
+        prepare_hooks(self)
+        self._has_started = True
+        super().before_train()
+
+    def after_train(self) -> None:
+        # Their loop counts one too far when a resume finds nothing left to do.
+        self.iter: int = min(self.iter, max(self.max_iter, self.start_iter))
+        with self._until_the_end:
+            if self._has_started:
+                self._has_started = False
+                super().after_train()
+
+
+class _TrainersWriters(PeriodicWriter):
+    """The mixin closes these after every hook has ended, so they get what any of them puts."""
+
+    def __init__(self, default_period: int) -> None:
+        super().__init__([])
+        self._default_period = default_period
+
+    def build(self, build: Callable[[], list[Any]]) -> Callable[[], None]:
+        """Make the writers, and return what closes them."""
+        self._group = WriterGroup(map(adapt, build()), default_period=self._default_period)
+        return self._group.close
+
+    def after_train(self) -> None:
+        pass
