@@ -6,12 +6,14 @@ from types import ModuleType
 from writers.backends.background import BackgroundWriter
 from writers.backends.console import CommonMetricPrinter
 from writers.backends.json import JSONWriter
+from writers.backends.record import RecordWriter
 from writers.backends.tensorboard.writer import TensorboardWriter
 from writers.backends.wandb.writer import WandbWriter
 from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
 from writers.events.current import get_event_storage, has_event_storage
 from writers.events.storage import EventStorage
 from writers.events.writer import EventWriter
+from writers.record.read import read_run
 from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
 from writers.run import open_run
 
@@ -30,6 +32,7 @@ __all__ = [
     "IsIn",
     "JSONWriter",
     "Prefix",
+    "RecordWriter",
     "Regex",
     "Replace",
     "Suffix",
@@ -42,6 +45,7 @@ __all__ = [
     "get_event_storage",
     "has_event_storage",
     "open_run",
+    "read_run",
     "setup_wandb",
 ]
 

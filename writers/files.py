@@ -1,8 +1,8 @@
 """Ways to write a file that leave it whole after a crash or on a full disk."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,6 +55,27 @@ def replacing(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+Edit = tuple[bytes, bytes, bytes]  # a piece of a file, what takes its place, and what is set aside
+
+
+def revise(path: Path, edits: Iterable[Edit], aside: Path) -> None:
+    """Apply edits that cover the whole file. One that needs no change is left untouched."""
+    with ExitStack() as stack:
+        draft, unchanged = None, 0
+        for original, kept, removed in edits:
+            if draft is None and kept == original:
+                unchanged += len(original)
+                continue
+            if draft is None:
+                draft = stack.enter_context(replacing(path.resolve()))
+                removals = stack.enter_context(open(aside, "ab"))  # closed before the swap
+                with open(path, "rb") as source:
+                    while unchanged and (block := source.read(min(unchanged, 1 << 20))):
+                        unchanged -= draft.write(block)
+            draft.write(kept)
+            removals.write(removed)
 
 
 def writable_folder(path: PathLike) -> Path:

@@ -1,5 +1,6 @@
 """A run's folder, for the entry points that own one."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,16 +14,21 @@ from writers.config.settings import plain
 from writers.files import PathLike, replacing, writable_folder
 from writers.notices import logger
 from writers.ranks import get_rank
+from writers.record import layout
 
 # The pointer goes first: after a kill in mid-move the next start is at step 0 again, and ends it.
 _LOGS = (
     "last_checkpoint",
+    "record",
     "metrics.json",
+    "metrics.superseded.json",
+    "superseded.events",
     "events.out.tfevents.*",
     f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}",
 )
 
 
+_CONFIG_COPY = ".config.yaml"
 _owned: set[Path] = set()
 
 
@@ -35,15 +41,20 @@ def own_folder(path: PathLike, resuming: bool, cfg: Mapping[str, Any]) -> Iterat
     if get_rank() != 0 or (folder := writable_folder(path).resolve()) in _owned:
         yield
         return
-    _owned.add(folder)
-    try:
-        if not resuming:
+    with layout.claim(folder, "owner"):
+        if resuming:
+            layout.check_manifest(folder)
+        else:
             _set_aside_earlier_run(folder)
         with replacing(folder / "config.yaml", "w") as file:
             yaml.dump(plain(cfg), file, _Dumper, sort_keys=False, allow_unicode=True)
-        yield
-    finally:
-        _owned.remove(folder)
+        # detectron2 overwrites config.yaml before a new run's trainer exists to move it.
+        shutil.copyfile(folder / "config.yaml", folder / _CONFIG_COPY)
+        _owned.add(folder)
+        try:
+            yield
+        finally:
+            _owned.remove(folder)
 
 
 def _set_aside_earlier_run(folder: Path) -> None:
@@ -53,6 +64,8 @@ def _set_aside_earlier_run(folder: Path) -> None:
     moving = folder / "previous" / ".moving"
     if not logs and not moving.exists():
         return
+    if (folder / _CONFIG_COPY).exists():
+        (folder / _CONFIG_COPY).replace(folder / "config.yaml")
     for path in [*logs, folder / "config.yaml", folder / "log.txt"]:
         if path.exists() and not _is_being_logged_to(path):
             target = moving / path.relative_to(folder)

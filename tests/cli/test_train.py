@@ -3,12 +3,15 @@ import pytest
 from tests.support.processes import ROOT, TRAIN_NET, run_python
 from tests.support.readers import assert_dashboards_agree, read_json, wandb_runs
 from tests.support.servers import TensorBoard
+from tests.support.wandb_server import WandbServer
 
 
 def test_the_digits_job_learns_and_every_back_end_agrees(tmp_path):
     config = ROOT / "configs/digits.yaml"
-    no_login = {"WANDB_MODE": None, "WANDB_BASE_URL": "http://127.0.0.1:9"}
-    output = run_python(TRAIN_NET, "--config-file", config, cwd=tmp_path, env=no_login)
+    with WandbServer() as server:
+        no_login = server.env | {"WANDB_MODE": None, "WANDB_API_KEY": None}
+        output = run_python(TRAIN_NET, "--config-file", config, cwd=tmp_path, env=no_login)
+    assert not server.runs
     folder = tmp_path / "output/digits"
     assert "not logged in" in output and "tensorboard --logdir output/digits" in output
 

@@ -25,7 +25,7 @@ class Python:
 
     def __init__(self, *arguments, cwd=None, env=None):
         self._file = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
-        variables = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+        variables = {**os.environ, "PYTHONPATH": str(ROOT), "WANDB_SERVICE": None, **(env or {})}
         self.process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             cwd=cwd,

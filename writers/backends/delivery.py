@@ -60,7 +60,7 @@ class Delivery:
         self._inbox: list[Slot] = []
         self._inbox_step = 0
         self._handed = self._delivered = 0
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = Lock()
         self._notices = Notices()
         self._thread = threading.Thread(target=self._work, name=f"writers-{label}", daemon=True)
@@ -120,7 +120,8 @@ class Delivery:
             self._inbox_step = cut.step
             if self.backlog.nbytes > feed.max_bytes:
                 self._shed(feed)
-        if self._sink._takes_every_cut and (self._owns_storage or cut.reason != "size"):
+        is_training = cut.reason != "size" or self.backlog.nbytes > feed.max_bytes / 2
+        if self._sink._takes_every_cut and (self._owns_storage or is_training):
             self._queue_inbox()
 
     def _shed(self, feed: Feed) -> None:
@@ -155,7 +156,7 @@ class Delivery:
                 self.handed_step = self._inbox_step
                 self._jobs.put(partial(self._deliver, self.origin, slots, self._inbox_step))
 
-    def submit(self, job: Callable[[], None]) -> threading.Event:
+    def submit(self, job: Callable[[], object]) -> threading.Event:
         """Run `job` on the thread after all that is queued. The event says that it has run."""
         done = threading.Event()
         self._jobs.put(job)

@@ -2,12 +2,17 @@
 
 import json
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row, as_records
-from writers.files import AppendFile, PathLike, writable_folder
+from writers.backends.resume import Held, Superseded
+from writers.files import AppendFile, Edit, PathLike, revise, writable_folder
 from writers.ranks import get_rank
+from writers.record.metrics_file import parse_row, step_of
 from writers.rules import Rules
 
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
@@ -25,11 +30,13 @@ class JSONWriter(BackgroundWriter):
     _takes_media = False
     _outages = (OSError,)
     _is_local = True
+    _sync_name = "json"
 
     def __init__(
         self, json_file: PathLike, window_size: int = 20, rules: Rules | None = None
     ) -> None:
         self._path = Path(json_file).expanduser().absolute()
+        self._destination = self._path
         self._file: AppendFile | None = None
         if get_rank() == 0:
             writable_folder(self._path.parent)
@@ -40,7 +47,23 @@ class JSONWriter(BackgroundWriter):
         if self._file is None:
             self._file = AppendFile(self._path)
         records = as_records(_in_file_order(batch.rows))
-        self._file.append("".join([_line(record) for record in records]).encode())
+        self._file.append("".join([strict_line(record) for record in records]).encode())
+
+    def _open_destination(self, resuming: bool) -> None:
+        """A half-written last line would swallow the next row."""
+        self._release(False)
+        with open(self._path, "a+b") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            is_torn = file.read(1) not in (b"", b"\n")
+        if is_torn and not resuming:
+            self._rewind(None)
+
+    def _rewind(self, superseded: Superseded | None) -> Held:
+        self._release(False)
+        held: dict[str, int] = {}
+        aside = self._path.with_name(f"{self._path.stem}.superseded{self._path.suffix}")
+        revise(self._path, _edits(self._path, superseded, held), aside)
+        return held
 
     def _sync_destination(self) -> None:
         if self._file:
@@ -52,6 +75,30 @@ class JSONWriter(BackgroundWriter):
             self._file = None
 
 
+def _edits(path: Path, superseded: Superseded | None, held: dict[str, int]) -> Iterator[Edit]:
+    """Fills `held` with the newest step of each name that stays."""
+    with open(path, "rb") as file:
+        for line in file:
+            row = parse_row(line)
+            if row is None:
+                text = line.decode(errors="replace").strip()
+                yield line, b"", strict_line({"unreadable": text}).encode() if text else b""
+                continue
+            kept, removed = line if line.endswith(b"\n") else line + b"\n", b""
+            if (step := step_of(row)) is not None:
+                del row["iteration"]
+                if superseded and step >= superseded.step:
+                    gone = {key: row.pop(key) for key in list(row) if superseded.covers(key, step)}
+                    if gone:
+                        kept, removed = (
+                            strict_line(part | {"iteration": step}).encode() if part else b""
+                            for part in (row, gone)
+                        )
+                for name in row:
+                    held[name] = max(held.get(name, step), step)
+            yield line, kept, removed
+
+
 def _in_file_order(rows: list[Row]) -> list[Row]:
     """detectron2 has one point per name, and orders a write's lines by their first name."""
     if len(rows) > 1 and not any(row.axis or row.sub_run for row in rows):
@@ -61,9 +108,13 @@ def _in_file_order(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _line(record: dict[str, float]) -> str:
+def strict_line(record: dict[str, Any]) -> str:
     try:
         return _encode(record) + "\n"
     except ValueError:
-        strict = {key: v if math.isfinite(v) else json.dumps(v) for key, v in record.items()}
+        strict = {key: json.dumps(v) if _is_non_finite(v) else v for key, v in record.items()}
         return _encode(strict) + "\n"
+
+
+def _is_non_finite(value: object) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)

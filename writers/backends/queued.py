@@ -58,6 +58,11 @@ class QueuedWriter(EventWriter):
 
     # For subclasses
 
+    @property
+    def _running(self) -> Delivery:
+        assert self._delivery
+        return self._delivery
+
     def _before_write(self) -> None:
         """On the caller's thread, before a write and before the close."""
 
@@ -117,7 +122,7 @@ class QueuedWriter(EventWriter):
     def _save_progress(self, deadline: float) -> None:
         if self._delivery and self._delivery.origin:
             QueuedWriter.write(self)
-            self._settle(deadline)
+            self._delivery.flush(deadline)
 
     def _disown(self) -> None:
         if self._delivery and self._delivery.origin:

@@ -182,6 +182,12 @@ class Reducer:
         self._active = columns.take(plan.window_rows)
         return plan.apply(columns)
 
+    def forget(self, ids: list[int], step: int) -> None:
+        self._active, self._idle = (
+            part.take((part.steps != step) | ~np.isin(part.ids, ids))
+            for part in (self._active, self._idle)
+        )
+
     def _select_window(self, new: Columns) -> None:
         ids = new.ids.tobytes()
         if ids != self._last_ids:

@@ -100,9 +100,9 @@ def _handle(number: int, frame: FrameType | None) -> None:
         return
     if previous is not signal.default_int_handler:
         # The user's handler may end the process at once, or let training go on to a checkpoint.
-        deadline = time.monotonic() + _SIGTERM_TIMEOUT_S / 4
-        for writer in list(_open):
-            writer._save_progress(deadline)
+        for deadline in (0, time.monotonic() + _SIGTERM_TIMEOUT_S / 4):  # hand over, then wait
+            for writer in list(_open):
+                writer._save_progress(deadline)
     previous(number, frame)
 
 

@@ -19,7 +19,9 @@ _NEVER = np.iinfo(np.int64).min
 
 
 class View:
-    def __init__(self, window: int, naming: Naming) -> None:
+    def __init__(self, window: int, naming: Naming, takes_media: bool) -> None:
+        self._takes_media = takes_media
+        self._newest_held: tuple[bytes | None, object, np.ndarray] = (None, None, np.empty(0))
         self._naming = naming
         self._reducer = Reducer(window, naming)
         self._columns: list[Columns] = []
@@ -32,26 +34,48 @@ class View:
 
     def add(self, cut: Cut, held: Mapping[str, int] | None = None) -> None:
         """Take a cut. `held` has, by shown name, the newest step that the back end already has."""
+        self._add(cut, self._new_scalars(cut, held) if held else None)
+        if self._takes_media:
+            self._media += self._new_media(cut, held) if held else cut.media
+
+    def add_shown(self, cut: Cut) -> None:
+        """Take a cut for the median's window alone."""
+        self._add(cut, np.zeros(cut.columns().size, bool))
+
+    def forget(self, names: list[str], step: int) -> None:
+        """Take values that have been superseded out of the median's window."""
+        self._reducer.forget([name_id(name) for name in names], step)
+
+    def has_news(self, cut: Cut, held: Mapping[str, int]) -> bool:
+        return bool(self._new_scalars(cut, held).any()) | bool(self._new_media(cut, held))
+
+    def _add(self, cut: Cut, is_new: np.ndarray | None) -> None:
         columns = cut.columns()
-        if (self._columns or self._media) and cut.definitions is not self._definitions:
+        if self._columns and cut.definitions is not self._definitions:
             self._definitions = {**self._definitions, **cut.definitions}
         else:
             self._definitions = cut.definitions
         self._columns.append(columns)
-        self._is_new.append(columns.steps > self.newest_held(cut, held) if held else None)
-        for event in cut.media:
-            name = self._naming.show(event.name, event.kind) if held else None
-            if not (held and name and event.step <= held.get(name, _NEVER)):
-                self._media.append(event)
+        self._is_new.append(is_new)
 
-    def newest_held(self, cut: Cut, held: Mapping[str, int]) -> np.ndarray:
-        """For each scalar of a cut, the newest step that is held of its name."""
-        keys, series = np.unique(cut.columns().ids, return_inverse=True)
-        newest = {}
-        for key in sorted(keys.tolist(), key=lambda key: cut.definitions[key].order):
-            name = self._naming.show(NAMES[key])
-            newest[key] = held.get(name, _NEVER) if name else -(_NEVER + 1)
-        return np.array([newest[key] for key in keys.tolist()], np.int64)[series]
+    def _new_scalars(self, cut: Cut, held: Mapping[str, int]) -> np.ndarray:
+        columns = cut.columns()
+        ids = columns.ids.tobytes()
+        if self._newest_held[0] != ids or self._newest_held[1] is not held:
+            keys, series = np.unique(columns.ids, return_inverse=True)
+            newest = {}
+            for key in sorted(keys.tolist(), key=lambda key: cut.definitions[key].order):
+                name = self._naming.show(NAMES[key])
+                newest[key] = held.get(name, _NEVER) if name else -(_NEVER + 1)
+            by_row = np.array([newest[key] for key in keys.tolist()], np.int64)[series]
+            self._newest_held = ids, held, by_row
+        return columns.steps > self._newest_held[2]
+
+    def _new_media(self, cut: Cut, held: Mapping[str, int]) -> list[Media]:
+        if not self._takes_media:
+            return []
+        named = [(self._naming.show(event.name, event.kind), event) for event in cut.media]
+        return [event for name, event in named if name and event.step > held.get(name, _NEVER)]
 
     def batch(self) -> Batch:
         """What there is to show of the cuts since the last batch."""

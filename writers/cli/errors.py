@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from writers.config.parse import ConfigError
+from writers.record.layout import RecordError
 
 
 @contextmanager
-def one_line_errors() -> Iterator[None]:
+def one_line_errors(*others: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except ConfigError as error:
+    except (ConfigError, RecordError, *others) as error:  # type: ignore[misc]
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from None

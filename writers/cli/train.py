@@ -173,6 +173,8 @@ def say_where(settings: Settings) -> None:
         return shlex.join([program, *words])
 
     lines = {"Checkpoint": os.path.join(folder, "model_final.pth")}
+    if settings.uses("record") or settings.uses("json"):
+        lines["Summary"] = command("writers", "show", folder)
     if settings.uses("json"):
         lines["Metrics"] = os.path.join(folder, "metrics.json")
     if settings.uses("tensorboard"):

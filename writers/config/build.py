@@ -8,6 +8,7 @@ from writers.backends import shutdown
 from writers.backends.console import CommonMetricPrinter
 from writers.backends.json import JSONWriter
 from writers.backends.queued import QueuedWriter
+from writers.backends.record import RecordWriter
 from writers.backends.tensorboard.writer import TensorboardWriter
 from writers.backends.wandb.writer import WandbWriter
 from writers.config.settings import Backend, Settings, config_errors
@@ -28,8 +29,9 @@ def check_all(settings: Settings) -> None:
 
 
 def build_all(settings: Settings) -> list[EventWriter]:
-    # The printer puts eta_seconds as it writes, so it goes first.
-    backends = sorted(settings.backends, key=lambda backend: backend.name != "console")
+    # The printer puts eta_seconds as it writes, and the record may refuse the folder.
+    first = {"console": 0, "record": 1}
+    backends = sorted(settings.backends, key=lambda backend: first.get(backend.name, 2))
     writers: list[EventWriter] = []
     try:
         for backend in backends:
@@ -52,6 +54,8 @@ def _make(settings: Settings, backend: Backend) -> EventWriter:
     view: dict[str, Any] = {"window_size": backend.window, "rules": backend.rules} | backend.options
     if backend.name == "console":
         return CommonMetricPrinter(settings.max_iter, backend.window)
+    if backend.name == "record":
+        return RecordWriter(settings.folder())
     if backend.name == "json":
         return JSONWriter(os.path.join(settings.folder(), "metrics.json"), **view)
     if backend.name == "tensorboard":

@@ -13,7 +13,7 @@ from writers.files import PathLike
 _OVERRIDES = {"RULES": None, "PERIOD": None, "WINDOW": None}
 
 WRITERS: dict[str, Any] = {
-    "BACKENDS": ["console", "json", "tensorboard", "wandb"],
+    "BACKENDS": ["console", "json", "tensorboard", "wandb", "record"],
     "PERIOD": 20,
     "WINDOW": 20,
     "RULES": None,
@@ -23,6 +23,7 @@ WRITERS: dict[str, Any] = {
     "JSON": _OVERRIDES,
     "TENSORBOARD": _OVERRIDES | {"SPLIT": None},
     "WANDB": _OVERRIDES | {"IMAGE_KEY": None},
+    "RECORD": {},
 }
 
 # Any argument of wandb.init may be added. These are declared so that plain yacs takes them too.

@@ -46,9 +46,9 @@ class Settings:
         with config_errors("WRITERS.METRICS: "):
             self.metrics = [_metric(spec) for spec in section.METRICS or ()]
 
-    def backend(self, name: str) -> Backend:
+    def backend(self, name: str, asked_by: str = "WRITERS.BACKENDS") -> Backend:
         known = [key.lower() for key, value in WRITERS.items() if isinstance(value, dict)]
-        where = f"WRITERS.{one_of('WRITERS.BACKENDS', name, known).upper()}"
+        where = f"WRITERS.{one_of(asked_by, name, known).upper()}"
         shared = self.cfg.WRITERS
         own = {key: value for key, value in shared[name.upper()].items() if value is not None}
         rules_key = f"{where}.RULES" if "RULES" in own else "WRITERS.RULES"

@@ -7,10 +7,8 @@ from typing import Any
 from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.config.settings import Settings, config_errors, look_up, plain
-from writers.notices import logger
+from writers.notices import describe, logger
 from writers.ranks import get_rank
-
-_SETUP_TIMEOUT_S = 20
 
 
 def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
@@ -22,15 +20,16 @@ def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
         return
     import wandb
 
-    arguments = init_arguments(Settings(cfg), getattr(args, "config_file", None))
+    settings = Settings(cfg)
+    arguments = init_arguments(settings, getattr(args, "config_file", None))
     if wandb.run is not None:
         return
-    arguments["settings"].setdefault("init_timeout", _SETUP_TIMEOUT_S)
+    pointer = os.path.join(settings.output_dir or "", "last_checkpoint")
     try:
-        session.start(arguments)
-    except ConnectionError as error:
+        session.start(arguments, bool(getattr(args, "resume", False)) and os.path.exists(pointer))
+    except Exception as error:
         session.postponed.update(arguments)
-        logger.warning(f"Training goes on, and WandbWriter will try again. {error}")
+        logger.warning(f"Training goes on, and WandbWriter will try again. {describe(error)}")
 
 
 def init_arguments(settings: Settings, config_file: str | None = None) -> dict[str, Any]:

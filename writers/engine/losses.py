@@ -51,7 +51,7 @@ class LossWatch(QueuedWriter):
 
     def __init__(self, storage: EventStorage) -> None:
         self._error: FloatingPointError | None = None
-        self._feed = storage._feed
+        self._storage, self._feed = storage, storage._feed
         super().__init__()
         self._adopt(self._feed)
         storage.define("data_time", across_ranks="max")
@@ -68,8 +68,13 @@ class LossWatch(QueuedWriter):
             self._settle(time.monotonic() + timeout)
         self.check()
 
+    def before_checkpoint(self) -> None:
+        self._storage.flush()
+        self.check()
+
     def _settle(self, deadline: float) -> str | None:
-        if self._delivery and not self._delivery.flush(deadline):
+        is_needed = self._feed.uses_device or self._feed.across_ranks
+        if is_needed and self._delivery and not self._delivery.flush(deadline):
             return "the latest losses"
         return None
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from writers.engine import checkpoints
 from writers.engine.hooks import HookBase, PeriodicWriter
 from writers.engine.losses import LossWatch, put_losses
 from writers.events.current import get_event_storage
@@ -42,6 +43,7 @@ class TrainerBase:
         self.max_iter = max_iter
         with EventStorage(start_iter) as self.storage, LossWatch(self.storage) as watch:
             try:
+                checkpoints.make_safe(self, watch.before_checkpoint)
                 self.before_train()
                 for self.iter in range(start_iter, max_iter):
                     self.before_step()
@@ -70,8 +72,9 @@ class TrainerBase:
             hook.after_backward()
 
     def after_step(self) -> None:
-        for hook in self._hooks:
-            hook.after_step()
+        with checkpoints.saving_despite_errors(self):
+            for hook in self._hooks:
+                hook.after_step()
 
     def after_train(self) -> None:
         self.storage.iter = self.iter

@@ -14,6 +14,7 @@ import numpy as np
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row
+from writers.backends.resume import Held, Superseded
 from writers.checks import one_of
 from writers.events.media.base import Media
 from writers.files import AppendFile, PathLike, writable_folder
@@ -39,6 +40,7 @@ class TensorboardWriter(BackgroundWriter):
 
     _outages = (OSError,)
     _is_local = True
+    _sync_name = "tensorboard"
 
     def __init__(
         self,
@@ -62,7 +64,9 @@ class TensorboardWriter(BackgroundWriter):
         self._files: dict[str, AppendFile] = {}
         self._templates: dict[tuple[Any, ...], list[tuple[str, Any, list[Any], list[int]]]] = {}
         self._newest: dict[str, int] = {}  # by name, in TensorBoard's steps
+        self._last_step: dict[str, int] = {}  # by run, as a resume found it
         self._notices = Notices()
+        self._destination = self._folder
         super().__init__(window_size, rules)
 
     def write_batch(self, batch: Batch) -> None:
@@ -173,11 +177,29 @@ class TensorboardWriter(BackgroundWriter):
         return file
 
     def _start_step(self, run: str) -> int | None:
-        return self._purge_step
+        """For a server that has already loaded superseded events. It purges none that stand."""
+        if self._purge_step is not None:
+            return self._purge_step
+        if run in self._last_step:
+            return self._last_step[run] + 1
+        return 0 if len(list((self._folder / run).glob("*tfevents*"))) == 1 else None
 
-    def _open_destination(self, resume_step: int) -> None:
+    def _open_destination(self, resuming: bool) -> None:
         self._release(False)
-        self._newest = {}
+        self._newest, self._last_step = {}, {}
+
+    def _rewind(self, superseded: Superseded | None) -> Held:
+        from writers.backends.tensorboard.rewind import Stock, rewind
+
+        self._release(False)
+        stock = Stock()
+        for pattern in ("*tfevents*", f"*/*tfevents*{SUB_RUN_SUFFIX}"):
+            for file in sorted(self._folder.glob(pattern)):
+                run = "" if file.parent == self._folder else file.parent.name
+                rewind(file, run, superseded, stock)
+        self._newest = stock.steps | {"": max(stock.steps.values(), default=-(2**62))}
+        self._last_step = stock.last_step
+        return stock.iterations
 
     def _sync_destination(self) -> None:
         for file in self._files.values():
@@ -196,7 +218,8 @@ def _position(event: Row | Media) -> int:
 
 
 def _stamped(event: Any, source: Row | Media, step: int) -> Any:
-    event.step, event.wall_time = step, source.wall_time
+    event.step = step
+    event.wall_time = source.wall_time if source.wall_time > 0 else time.time()  # NaN if unknown
     if source.axis is not None:
         # A resume goes by the iteration. Readers ignore this field when there is a tag.
         event.summary.value[0].node_name = str(source.step)

@@ -2,17 +2,19 @@
 
 import inspect
 import re
-import secrets
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from writers.backends import shutdown
+from writers.backends.wandb import ledger
 from writers.checks import one_of
 from writers.files import writable_folder
 from writers.notices import logger
 
-_FINISH_TIMEOUT_S = 50  # within `close`'s default; wandb's own default is to wait for ever
+# By default wandb's `init` waits 90 s, and its `finish` for ever.
+_SETTINGS = {"init_timeout": 30, "finish_timeout": 50, "finish_timeout_raises": True}
 
 ours: set[str] = set()  # ids of runs that this library started, and so may finish
 postponed: dict[str, Any] = {}  # the arguments of a `setup_wandb` that met an outage
@@ -32,7 +34,7 @@ def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     settings = arguments.get("settings", {})
     if not isinstance(settings, dict):
         settings = settings.model_dump(include=settings.model_fields_set)
-    arguments["settings"] = {"finish_timeout": _FINISH_TIMEOUT_S, **settings}
+    arguments["settings"] = _SETTINGS | settings
     renamed = {"id": "run_id", "name": "run_name", "tags": "run_tags", "notes": "run_notes"}
     named = [*renamed, "project", "entity", "resume", "resume_from", "fork_from"]
     given = {renamed.get(key, key): arguments[key] for key in named if key in arguments}
@@ -46,11 +48,16 @@ def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def start(arguments: dict[str, Any]) -> Any:
+def start(arguments: dict[str, Any], resuming: bool) -> Any:
     """Call `wandb.init` without ever prompting. Raises `ConnectionError` in an outage."""
     import wandb
 
     arguments = dict(postponed or arguments)
+    if resuming and not {"resume_from", "fork_from"} & arguments.keys():
+        if "id" not in arguments:
+            arguments = ledger.last_run(arguments.get("dir")) | arguments
+        if "id" in arguments:
+            arguments.setdefault("resume", "allow")
     needs_login = _lacks_login(arguments)
     if needs_login:
         arguments["mode"] = "offline"
@@ -64,6 +71,9 @@ def start(arguments: dict[str, Any]) -> Any:
         raise ConnectionError(f"W&B could not start a run: {error}") from None
     ours.add(run.id)
     postponed.clear()
+    if not run.disabled:
+        with suppress(OSError):  # the writer tries again
+            ledger.Ledger(run)
     shutdown.close_at_exit_first()
     if needs_login:
         logger.warning(
@@ -71,10 +81,6 @@ def start(arguments: dict[str, Any]) -> Any:
             f"wandb login && wandb sync {Path(run.dir).parent}"
         )
     return run
-
-
-def new_id() -> str:
-    return secrets.token_hex(4)
 
 
 def _mode(arguments: dict[str, Any]) -> str:

@@ -11,7 +11,10 @@ from typing import Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, as_records
-from writers.backends.wandb import session
+from writers.backends.delivery import Origin
+from writers.backends.resume import Held, Superseded
+from writers.backends.wandb import ledger, session
+from writers.events.feed import Feed
 from writers.events.media.base import Media
 from writers.events.names import check_name
 from writers.notices import Notices
@@ -21,6 +24,8 @@ from writers.rules import BaseRule, IsIn, Prefix, Rules
 DEFAULT_RULES = ((IsIn("/"), BaseRule()), (IsIn("loss"), Prefix("train")))
 _START_WAIT_S = 10
 _MAX_MEDIA_KEY_BYTES = 96  # a key becomes part of a file's name, and of a table's artifact's
+
+_Record = tuple[dict[str, Any], list[str]]  # a row to log, and the names that it shows
 
 
 class WandbWriter(BackgroundWriter):
@@ -33,6 +38,7 @@ class WandbWriter(BackgroundWriter):
     """
 
     _outages = (OSError,)
+    _sync_name = "wandb"
     _reserved_names = ("iteration", "_step", "_runtime", "_timestamp", "_wandb")
 
     def __init__(
@@ -47,48 +53,71 @@ class WandbWriter(BackgroundWriter):
             self._reserved_names = (*self._reserved_names, image_key)  # type: ignore[assignment]
         self._init_args = session.check_arguments(init_args) if get_rank() == 0 else {}
         self._run: Any = None
+        self._ledger: ledger.Ledger | None = None
+        self._resuming: bool | None = None
+        self._finish_timed_out = False
         self._axes: dict[str, str] = {}
         self._progress: tuple[Batch | None, int] = (None, 0)
         self._notices = Notices()
         super().__init__(window_size, DEFAULT_RULES if rules is None else rules)
         if self._delivery:
-            # The user's own `wandb.log` calls need the run, but an outage must not hold them up.
-            self._delivery.submit(self._try_to_connect).wait(_START_WAIT_S)
+            origin = self._delivery.origin
+            if origin or not ledger.last_run(self._init_args.get("dir")):
+                self._connect_soon(origin)  # else it depends on whether the storage is a resume
 
-    def _try_to_connect(self) -> None:
-        self._running.retry.run(self._connect, tries=1)
+    def _adopt(self, feed: Feed) -> None:
+        super()._adopt(feed)
+        if self._delivery and self._resuming is None:
+            self._connect_soon(self._delivery.origin)
+
+    def _connect_soon(self, origin: Origin | None) -> None:
+        """The user's own `wandb.log` calls need the run, but an outage must not hold them up."""
+        self._resuming = bool(origin and origin.resume_step)
+        retry = self._running.retry
+        self._running.submit(lambda: retry.run(self._connect, tries=1)).wait(_START_WAIT_S)
 
     def _connect(self) -> None:
         import wandb
 
         if self._run is None:
             joins = wandb.run is not None and self._init_args.get("reinit") != "create_new"
-            run: Any = wandb.run if joins else session.start(self._init_args)
+            run: Any = wandb.run if joins else session.start(self._init_args, bool(self._resuming))
             run.define_metric("iteration", hidden=True)
             if run.id in session.ours:  # in a user's run, the user's own charts keep their axis
                 run.define_metric("*", step_metric="iteration")
             self._run = run
+        if self._ledger is None and not self._run.disabled:
+            self._ledger = ledger.Ledger(self._run)
 
-    def _open_destination(self, resume_step: int) -> None:
+    def _open_destination(self, resuming: bool) -> None:
+        self._resuming = resuming
         self._connect()
+
+    def _rewind(self, superseded: Superseded | None) -> Held | None:
+        if "resume_from" in self._init_args:  # the user has W&B rewind by itself
+            return None
+        return self._ledger.held() if self._ledger else None
 
     def write_batch(self, batch: Batch) -> None:
         self._connect()
         for row in batch.rows:
             self._define(row.names, row.axis)
         with ExitStack() as stack:
-            records: list[dict[str, Any]] = list(as_records(batch.rows))
+            records: list[_Record] = [(record, [*record]) for record in as_records(batch.rows)]
             if batch.media:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="writers-")))
                 records += self._media_records(batch.media, folder)
-                records.sort(key=lambda record: record["iteration"])
+                records.sort(key=lambda pair: pair[0]["iteration"])
             done = self._progress[1] if self._progress[0] is batch else 0
-            for count, record in enumerate(records[done:], done + 1):
+            if self._ledger:
+                rows = [(record["iteration"], names) for record, names in records[done:]]
+                self._ledger.note(self._run.step, rows)
+            for count, (record, _) in enumerate(records[done:], done + 1):
                 self._run.log(record)
                 self._progress = batch, count
         self._progress = None, 0
 
-    def _media_records(self, media: list[Media], folder: Path) -> Iterator[dict[str, Any]]:
+    def _media_records(self, media: list[Media], folder: Path) -> Iterator[_Record]:
         """Media have rows of their own, so that one that W&B refuses costs no scalar."""
         from writers.backends.wandb.media import Converter
 
@@ -100,7 +129,8 @@ class WandbWriter(BackgroundWriter):
         for (key, step, axis, x), events in groups.items():
             self._define((key,), axis)
             for value in converter.values(key, events):
-                yield {key: value, "iteration": step} | ({axis: x} if axis else {})
+                record = {key: value, "iteration": step} | ({axis: x} if axis else {})
+                yield record, list({event.name for event in events})
 
     def _define(self, names: tuple[str, ...], axis: str | None) -> None:
         """By exact name: where two of W&B's globs overlap, it picks one at random."""
@@ -126,4 +156,11 @@ class WandbWriter(BackgroundWriter):
 
     def _release(self, failed: bool) -> None:
         if self._run is not None and self._run.id in session.ours:
-            self._run.finish(exit_code=int(failed))
+            try:
+                self._run.finish(exit_code=int(failed))
+            except TimeoutError:
+                self._finish_timed_out = True
+
+    def _losses(self) -> list[str]:
+        late = ["the last rows, as W&B's server did not answer"] if self._finish_timed_out else []
+        return super()._losses() + late

@@ -13,11 +13,12 @@ from writers import engine
 from writers.backends.console import CommonMetricPrinter
 from writers.backends.json import JSONWriter
 from writers.backends.tensorboard.writer import TensorboardWriter
+from writers.engine import checkpoints
 from writers.engine.hooks.evaluation import keep_every_value
 from writers.events.feed import Feed
 from writers.events.storage import EventStorage
 from writers.integrations.detectron2.forms import adapt
-from writers.integrations.detectron2.storages import ours_for
+from writers.integrations.detectron2.storages import Mirror, SharedStorage, ours_for
 from writers.notices import logger
 
 
@@ -32,13 +33,19 @@ class PeriodicWriter(engine.PeriodicWriter, HookBase):
 
     def before_train(self) -> None:
         super().before_train()
-        prepare_hooks(self.trainer)
+        if not isinstance(self.trainer.storage, SharedStorage):  # else the mixin has done it
+            prepare_hooks(self.trainer, self._before_checkpoint)
         for hook in self.trainer._hooks:
             if isinstance(hook, their_hooks.PeriodicWriter):
                 hook._writers = [each for each in hook._writers if not self._replaces(each)]
 
     def _feed(self) -> Feed:
         return ours_for(self.trainer.storage, self.trainer.start_iter)._feed
+
+    def _before_checkpoint(self) -> None:
+        if not isinstance(self.trainer.storage, EventStorage):
+            Mirror.of(self.trainer.storage).pull()
+        ours_for(self.trainer.storage).flush()
 
     def _replaces(self, writer: Any) -> bool:
         if not any(_same_place(ours, writer) for ours in self._group.writers):
@@ -56,8 +63,9 @@ def _same_place(ours: Any, writer: Any) -> bool:
     return isinstance(ours, CommonMetricPrinter) and type(writer) is theirs.CommonMetricPrinter
 
 
-def prepare_hooks(trainer: Any) -> None:
+def prepare_hooks(trainer: Any, before_checkpoint: Callable[[], None]) -> None:
     """Call it in `before_train`. A second call for the same storage changes nothing."""
+    checkpoints.make_safe(trainer, before_checkpoint)
     storage = ours_for(trainer.storage, trainer.start_iter)
     for hook in trainer._hooks:
         if isinstance(hook, their_hooks.EvalHook):

@@ -9,6 +9,8 @@ from detectron2.engine import hooks as their_hooks
 from writers.backends.group import WriterGroup
 from writers.config.build import check_all
 from writers.config.settings import Settings
+from writers.engine.checkpoints import saving_despite_errors
+from writers.engine.losses import LossWatch
 from writers.folder import own_folder
 from writers.integrations.detectron2.forms import adapt, build_writers
 from writers.integrations.detectron2.hooks import PeriodicWriter, prepare_hooks
@@ -57,9 +59,17 @@ class WritersMixin(_Trainer):
         for hook in self._hooks:
             if isinstance(hook, _TrainersWriters):
                 stack.callback(hook.build(self.build_writers))
-        prepare_hooks(self)
+        self._loss_watch = stack.enter_context(LossWatch(self.storage))
+        prepare_hooks(self, self._loss_watch.before_checkpoint)
         self._has_started = True
         super().before_train()
+
+    def after_step(self) -> None:
+        with saving_despite_errors(self):
+            super().after_step()
+        if self.iter == self.max_iter - 1:
+            self._loss_watch.check_all()
+        self._loss_watch.check()
 
     def after_train(self) -> None:
         # Their loop counts one too far when a resume finds nothing left to do.
