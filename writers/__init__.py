@@ -51,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`writers.engine` needs torch, so it is imported when it is first used."""
-    if name in ("engine",):
+    """Sub-packages are imported when they are first used: the engine needs torch."""
+    if name in ("engine", "frontends"):
         return importlib.import_module(f"writers.{name}")
     raise AttributeError(f"module 'writers' has no attribute {name!r}")

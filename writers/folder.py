@@ -10,24 +10,21 @@ import yaml
 
 from writers.backends.tensorboard.writer import SUB_RUN_SUFFIX
 from writers.backends.wandb import session
-from writers.config.settings import plain
+from writers.config.settings import look_up, plain
 from writers.files import PathLike, replacing, writable_folder
 from writers.notices import logger
 from writers.ranks import get_rank
 from writers.record import layout
 
 # The pointer goes first: after a kill in mid-move the next start is at step 0 again, and ends it.
-_LOGS = (
-    "last_checkpoint",
-    "record",
-    "metrics.json",
-    "metrics.superseded.json",
-    "superseded.events",
+_LOGS = ("last_checkpoint", "record", "metrics.json", "metrics.superseded.json")
+_TENSORBOARD_LOGS = (
     "events.out.tfevents.*",
     f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}",
+    "superseded.events",
+    "projector_config.pbtxt",
+    "projector",
 )
-
-
 _CONFIG_COPY = ".config.yaml"
 _owned: set[Path] = set()
 
@@ -45,7 +42,7 @@ def own_folder(path: PathLike, resuming: bool, cfg: Mapping[str, Any]) -> Iterat
         if resuming:
             layout.check_manifest(folder)
         else:
-            _set_aside_earlier_run(folder)
+            _set_aside_earlier_run(folder, look_up(cfg, "WRITERS", "TENSORBOARD", "SUBFOLDER"))
         with replacing(folder / "config.yaml", "w") as file:
             yaml.dump(plain(cfg), file, _Dumper, sort_keys=False, allow_unicode=True)
         # detectron2 overwrites config.yaml before a new run's trainer exists to move it.
@@ -57,8 +54,10 @@ def own_folder(path: PathLike, resuming: bool, cfg: Mapping[str, Any]) -> Iterat
             _owned.remove(folder)
 
 
-def _set_aside_earlier_run(folder: Path) -> None:
+def _set_aside_earlier_run(folder: Path, tensorboard_subfolder: str | None) -> None:
     logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
+    boards = folder / (tensorboard_subfolder or "")
+    logs += [path for pattern in _TENSORBOARD_LOGS for path in boards.glob(pattern)]
     logs = [path for path in logs if path.is_dir() or path.stat().st_size]
     logs += session.finished_files(folder)
     moving = folder / "previous" / ".moving"

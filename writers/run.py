@@ -1,18 +1,21 @@
 """`open_run`: a storage, its writers and its folder, for any training loop."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 from writers.backends.group import WriterGroup
 from writers.checks import whole_number
 from writers.config.build import build_all, check_all
 from writers.config.merge import merge
 from writers.config.settings import Settings, look_up, plain
+from writers.events import current
 from writers.events.storage import EventStorage
 from writers.events.writer import EventWriter
 from writers.files import PathLike
 from writers.folder import own_folder
+
+T = TypeVar("T")
 
 
 def open_run(
@@ -22,7 +25,7 @@ def open_run(
     start_iter: int = 0,
     *,
     cfg: Mapping[str, Any] | None = None,
-) -> EventStorage:
+) -> "Run":
     """A storage whose `step` writes every `period` iterations, and whose exit closes the writers::
 
         with open_run("output/run") as storage:
@@ -65,19 +68,39 @@ class Run(EventStorage):
         self._feed.step += 1
 
     def __enter__(self) -> "Run":
-        if self._group is not None:
-            raise RuntimeError("a run can be entered once; call open_run again")
-        with ExitStack() as stack:
-            settings = self._settings
-            stack.enter_context(own_folder(settings.folder(), self.iter > 0, settings.source))
-            super().__enter__()
-            stack.push(super().__exit__)
-            writers = [*build_all(self._settings), *self._own_writers]
-            self._group = WriterGroup(writers, default_period=self._settings.period)
-            stack.callback(self._group.close)
-            self._group.adopt(self._feed)
-            self._exit_stack = stack.pop_all()
-        return self
+        self._open()
+        return super().__enter__()
 
     def __exit__(self, exc_type: Any, error: BaseException | None, traceback: Any) -> None:
-        self._exit_stack.__exit__(exc_type, error, traceback)
+        super().__exit__(exc_type, error, traceback)
+        self._close()
+
+    def _open(self) -> None:
+        """Claim the folder and make the writers. Front ends do this without entering."""
+        if self._group is not None:
+            raise RuntimeError("a run can be entered once; call open_run again")
+        settings = self._settings
+        with ExitStack() as stack:
+            stack.enter_context(own_folder(settings.folder(), self.iter > 0, settings.source))
+            writers = [*self._as_current(lambda: build_all(settings)), *self._own_writers]
+            self._group = WriterGroup(writers, default_period=settings.period)
+            stack.callback(self._as_current, self._group.close)
+            self._group.adopt(self._feed)
+            self._exit_stack = stack.pop_all()
+
+    def _write(self, wait: bool = False) -> None:
+        if self._group:
+            self._as_current(self._group.write_all)
+            if wait:
+                self._group.flush()
+
+    def _close(self) -> None:
+        self._exit_stack.close()
+
+    def _as_current(self, action: Callable[[], T]) -> T:
+        """A writer belongs to the current storage, and a hand-written one reads from it."""
+        current.stack.append(self)
+        try:
+            return action()
+        finally:
+            current.stack.pop()

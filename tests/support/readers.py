@@ -98,9 +98,9 @@ class WandbRun:
         self.exit_code = next((ending.exit_code for ending in self.all("exit")), None)
         self.info = next(iter(self.all("run")), None)
         self.config = _nest(self.info.config.update) if self.info else {}
-        self.config.pop("_wandb", None)
         for update in self.all("config"):
             self.config.update(_nest(update.update))
+        self.config.pop("_wandb", None)
 
     def all(self, kind):
         return [getattr(record, kind) for record in self.records if record.HasField(kind)]

@@ -49,6 +49,11 @@ class WriterGroup:
     def write_all(self) -> None:
         self._write(self.writers)
 
+    def flush(self) -> None:
+        for writer in self.writers:
+            if isinstance(writer, QueuedWriter):
+                writer.flush()
+
     def close(self) -> None:
         """Background writers write what is left as they close; the others get a last write."""
         self._write([writer for writer in self.writers if not isinstance(writer, QueuedWriter)])

@@ -59,5 +59,6 @@ def _make(settings: Settings, backend: Backend) -> EventWriter:
     if backend.name == "json":
         return JSONWriter(os.path.join(settings.folder(), "metrics.json"), **view)
     if backend.name == "tensorboard":
-        return TensorboardWriter(settings.folder(), **view)
+        subfolder = view.pop("subfolder", "")
+        return TensorboardWriter(os.path.join(settings.folder(), subfolder), **view)
     return WandbWriter(**view, **(init_arguments(settings) if get_rank() == 0 else {}))

@@ -21,7 +21,7 @@ WRITERS: dict[str, Any] = {
     "MAX_BACKLOG_MB": MAX_BACKLOG_MB,
     "CONSOLE": {"PERIOD": None, "WINDOW": None},
     "JSON": _OVERRIDES,
-    "TENSORBOARD": _OVERRIDES | {"SPLIT": None},
+    "TENSORBOARD": _OVERRIDES | {"SPLIT": None, "SUBFOLDER": None},
     "WANDB": _OVERRIDES | {"IMAGE_KEY": None},
     "RECORD": {},
 }

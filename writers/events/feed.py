@@ -120,6 +120,10 @@ class Feed:
         with self.lock:
             self.subscribers = [other for other in self.subscribers if other is not subscriber]
 
+    def has_moved(self) -> bool:
+        """Whether some loop steps this storage."""
+        return self.step != self.start_iter
+
     def resume_step(self) -> int:
         """The step at which a new subscriber resumes; 0 if this isn't a resumed run."""
         if self.start_iter <= 0:

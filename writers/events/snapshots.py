@@ -16,9 +16,13 @@ from writers.locks import Lock
 MAX_EVENT_MB = 256
 
 
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` without an import: whoever has such a value has imported its module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")  # whoever has a tensor has imported torch
-    return isinstance(value, getattr(torch, "Tensor", ()))
+    return is_a(value, "torch", "Tensor")
 
 
 def on_device(value: Any) -> bool:

@@ -13,10 +13,17 @@ from writers.events import current
 from writers.events.detectron2_view import Detectron2View
 from writers.events.feed import Feed
 from writers.events.history import History
+from writers.events.media.audio import Audio
 from writers.events.media.base import Content, Media
+from writers.events.media.embedding import Embedding
+from writers.events.media.figure import Figure
 from writers.events.media.histogram import Histogram
-from writers.events.media.image import Image
+from writers.events.media.image import Image, unbatch
 from writers.events.media.pixels import is_pil
+from writers.events.media.pr_curve import PRCurve
+from writers.events.media.table import Table
+from writers.events.media.text import Hparams, Text
+from writers.events.media.video import Video
 from writers.events.names import check_definition, check_name, name_id
 from writers.events.scalars import ENTRY_BYTES, VALUE_BYTES, Number, pack_id, pack_value, to_number
 from writers.events.snapshots import Snapshot
@@ -33,6 +40,7 @@ _MAX_LAYOUTS = 4096
 class _Scope(threading.local):
     prefix = ""
     x: float | None = None  # set by a front end that knows its own position on the axis
+    wall_time: float | None = None
 
 
 class EventStorage:
@@ -124,7 +132,7 @@ class EventStorage:
         weight = _checked("scalar", next(iter(numbers), ""), _weight, weight)
         new = [name for name in numbers if self._feed.plain.get(name, (b"", None))[1] is not hint]
         xs = self._admit(new, numbers, hint) if new else {}
-        now = _now()
+        now = self._scope.wall_time or _now()
         for name, number in numbers.items():
             on_device = isinstance(number, Snapshot)
             x = xs.get(name, nan)
@@ -161,14 +169,31 @@ class EventStorage:
         img_name: str,
         img_tensor: Any,
         caption: str | None = None,
-        *,
+        boxes: Any = None,
+        masks: Any = None,
         cur_iter: int | None = None,
     ) -> None:
-        """Put a CHW, HWC or HW image: torch, NumPy or PIL; uint8, bool, or float in [0, 1]."""
-        image = self._content(Image, img_name, img_tensor, caption)
+        """Put a CHW, HWC or HW image: torch, NumPy or PIL; uint8, bool, or float in [0, 1].
+
+        Args:
+            boxes: N x 4 corners in pixels, or a dict of ``boxes``, ``labels`` and ``scores``.
+            masks: an HW map of classes, N binary masks, or a dict of ``masks`` and ``labels``.
+        """
+        image = self._content(Image, img_name, img_tensor, caption, boxes, masks)
         as_put = img_tensor.copy().copy if is_pil(img_tensor) else image.snapshots[0].as_put
         step = self._put_media(image, cur_iter)
         self._view.add_image(image.name, as_put, step, image.nbytes)
+
+    def put_images(
+        self, name: str, images: Any, captions: Any = None, cur_iter: int | None = None
+    ) -> None:
+        """Put a batch or a list of images, which are shown together."""
+        pairs = _checked("images", self._scope.prefix + check_name(name), unbatch, images, captions)
+        contents = [self._content(Image, name, *pair) for pair in pairs]
+        with self._feed.lock:  # so that no cut parts them
+            for content in contents:
+                self._put_media(content, cur_iter, may_cut=False)
+        self._grew(0)
 
     def put_histogram(
         self, hist_name: str, hist_tensor: Any, bins: int = 1000, cur_iter: int | None = None
@@ -177,21 +202,69 @@ class EventStorage:
         histogram = self._content(Histogram, hist_name, hist_tensor, bins)
         self._view.add_histogram(histogram.name, histogram, self._put_media(histogram, cur_iter))
 
+    def put_figure(self, name: str, figure: Any, cur_iter: int | None = None) -> None:
+        """Put a matplotlib figure. It may be changed or closed at once."""
+        self._put_media(self._content(Figure, name, figure), cur_iter)
+
+    def put_video(
+        self, name: str, frames: Any, fps: float = 4, cur_iter: int | None = None
+    ) -> None:
+        """Put frames, each as `put_image` takes them, to be shown as an animated GIF."""
+        self._put_media(self._content(Video, name, frames, fps), cur_iter)
+
+    def put_audio(
+        self, name: str, wave: Any, sample_rate: int, cur_iter: int | None = None
+    ) -> None:
+        """Put mono or stereo samples, in either axis order: floats in [-1, 1], or int16."""
+        self._put_media(self._content(Audio, name, wave, sample_rate), cur_iter)
+
+    def put_text(
+        self, name: str, text: str, format: str = "plain", cur_iter: int | None = None
+    ) -> None:
+        """Put text. It is shown as typed, unless `format` is ``markdown`` or ``html``."""
+        self._put_media(self._content(Text, name, text, format), cur_iter)
+
+    def put_table(self, name: str, table: Any, cur_iter: int | None = None) -> None:
+        """Put a DataFrame or a list of dicts."""
+        self._put_media(self._content(Table, name, table), cur_iter)
+
+    def put_pr_curve(
+        self,
+        name: str,
+        labels: Any,
+        scores: Any,
+        num_thresholds: int = 127,
+        cur_iter: int | None = None,
+    ) -> None:
+        """Put binary labels and scores in [0, 1], to be shown as precision against recall."""
+        self._put_media(self._content(PRCurve, name, labels, scores, num_thresholds), cur_iter)
+
+    def put_embedding(
+        self, name: str, vectors: Any, labels: Any = None, cur_iter: int | None = None
+    ) -> None:
+        """Put N x D vectors, and a label for each."""
+        self._put_media(self._content(Embedding, name, vectors, labels), cur_iter)
+
+    def put_hparams(self, mapping: Mapping[str, Any], cur_iter: int | None = None) -> None:
+        """Put hyperparameters, as the event ``hparams``. Nested keys are joined by dots."""
+        self._put_media(self._content(Hparams, "hparams", mapping, self._scope.prefix), cur_iter)
+
     def _content(self, kind: type[Content], name: str, *arguments: Any) -> Content:
         name = self._scope.prefix + check_name(name)
         content = _checked(kind.kind, name, kind, *arguments)
         content.name, content.notices = name, self._feed.notices
         return content
 
-    def _put_media(self, content: Content, cur_iter: int | None) -> int:
+    def _put_media(self, content: Content, cur_iter: int | None, may_cut: bool = True) -> int:
         feed = self._feed
         step = feed.step if cur_iter is None else _step(cur_iter)
         with feed.lock:
             axis = feed.definitions.of(content.name).axis
-        feed.media.append(
-            Media(content.name, step, _now(), self._x(axis) if axis else nan, content)
-        )
-        self._grew(content.nbytes)
+        wall_time, x = self._scope.wall_time or _now(), self._x(axis) if axis else nan
+        feed.media.append(Media(content.name, step, wall_time, x, content))
+        feed.open_bytes += content.nbytes
+        if may_cut:
+            self._grew(0)
         return step
 
     # How names are shown

@@ -7,11 +7,13 @@ on an axis such as the epoch is not the iteration. Files without the events read
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from writers.backends.resume import Superseded
 from writers.backends.tensorboard.framing import frame, read_frames
+from writers.backends.tensorboard.summaries import HPARAMS_TAG
 from writers.files import Edit, revise
 
 
@@ -39,7 +41,7 @@ def _edits(file: Path, run: str, superseded: Superseded | None, stock: Stock) ->
         values, step = event.summary.value, event.step
         note = values[0].node_name if values else ""
         iteration = int(note) if note.lstrip("-").isdecimal() else step
-        names, kept, removed = [prefix + value.tag for value in values], original, b""
+        names, kept, removed = [prefix + _tag(value) for value in values], original, b""
         if superseded and iteration >= superseded.step:
             gone = [superseded.covers(name, iteration) for name in names]
             if any(gone):
@@ -52,6 +54,10 @@ def _edits(file: Path, run: str, superseded: Superseded | None, stock: Stock) ->
         if names:
             stock.last_step[run] = max(stock.last_step.get(run, step), step)
         yield original, kept, removed
+
+
+def _tag(value: Any) -> str:
+    return value.metadata.display_name if value.tag == HPARAMS_TAG else value.tag
 
 
 def _only(event: Event, gone: list[bool], wanted: bool, note: str) -> bytes:

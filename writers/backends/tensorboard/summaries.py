@@ -1,31 +1,47 @@
 """Each kind of media as TensorBoard's summary values."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 
-from writers.events.media import pixels
+from writers.events.media import overlays, pixels, pr_curve
 from writers.events.media.base import Media
 from writers.events.media.histogram import Bins
 
 Values = list[Summary.Value]
 
+HPARAMS_TAG = "_hparams_/session_start_info"
+
+
+def _picture(tag: str, data: bytes, width: int, height: int) -> Summary.Value:
+    image = Summary.Image(encoded_image_string=data, width=width, height=height, colorspace=3)
+    return Summary.Value(tag=tag, image=image)
+
 
 def _image(tag: str, events: Sequence[Media]) -> Values:
     """TensorBoard shows one image per tag and step, so several become one sheet."""
-    data, width, height = events[0].data, events[0].info["width"], events[0].info["height"]
-    if len(events) > 1:
-        sheet = pixels.tile([pixels.open_picture(event.data) for event in events])
-        data, (width, height) = pixels.to_png(sheet), sheet.size
-    image = Summary.Image(encoded_image_string=data, width=width, height=height, colorspace=3)
-    return [Summary.Value(tag=tag, image=image)]
+    info = events[0].info
+    if len(events) == 1 and not info.keys() & {"boxes", "mask"}:
+        return _as_encoded(tag, events)
+    drawn = [overlays.draw(pixels.open_picture(event.data), event.info) for event in events]
+    sheet = pixels.tile(drawn)
+    return [_picture(tag, pixels.to_png(sheet), *sheet.size)]
+
+
+def _as_encoded(tag: str, events: Sequence[Media]) -> Values:
+    return [_picture(tag, each.data, each.info["width"], each.info["height"]) for each in events]
 
 
 def _histogram(tag: str, events: Sequence[Media]) -> Values:
     values = []
     for event in events:
         bins = Bins.decode(event.data)
-        # TensorBoard trims empty outer buckets, and takes the outer edges from min and max.
         histogram = HistogramProto(
             min=bins.min,
             max=bins.max,
@@ -39,8 +55,91 @@ def _histogram(tag: str, events: Sequence[Media]) -> Values:
     return values
 
 
-# Each takes the events of one name at one step.
+def _audio(tag: str, events: Sequence[Media]) -> Values:
+    clips = [
+        Summary.Audio(
+            sample_rate=event.info["sample_rate"],
+            num_channels=event.info["channels"],
+            length_frames=event.info["frames"],
+            encoded_audio_string=event.data,
+            content_type="audio/wav",
+        )
+        for event in events
+    ]
+    return [Summary.Value(tag=tag, audio=clip) for clip in clips]
+
+
+def _tensor(tag: str, plugin: str, shape: Sequence[int], content: Any = None) -> Summary.Value:
+    value = Summary.Value(tag=tag)
+    value.metadata.plugin_data.plugin_name = plugin
+    value.metadata.plugin_data.content = content.SerializeToString() if content else b""
+    value.tensor.dtype = types_pb2.DT_STRING if plugin == "text" else types_pb2.DT_FLOAT
+    for size in shape:
+        value.tensor.tensor_shape.dim.add(size=size)
+    return value
+
+
+def _literal(text: str) -> str:
+    """TensorBoard renders Markdown. With each mark as a character reference, there is none."""
+    return re.sub(r"[^\w ]|_", lambda mark: f"&#{ord(mark[0])};", text)
+
+
+def _text(tag: str, events: Sequence[Media]) -> Values:
+    parts = []
+    for event in events:
+        text = event.data.decode()
+        if event.info["format"] == "plain":
+            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+            text = f"{fence}\n{text}\n{fence}"
+        parts.append(text)
+    value = _tensor(tag, "text", ())
+    value.tensor.string_val.append("\n\n".join(parts).encode())
+    return [value]
+
+
+def _table(tag: str, events: Sequence[Media]) -> Values:
+    values = []
+    for table in (json.loads(event.data) for event in events):
+        values.append(_tensor(tag, "text", (len(table["rows"]) + 1, len(table["columns"]))))
+        cells = [f"**{_literal(name.strip())}**" if name else "" for name in table["columns"]]
+        cells += ["" if c is None else _literal(str(c)) for row in table["rows"] for c in row]
+        values[-1].tensor.string_val.extend(cell.encode() for cell in cells)
+    return values
+
+
+def _pr_curve(tag: str, events: Sequence[Media]) -> Values:
+    values = []
+    for curve in (json.loads(event.data) for event in events):
+        count = len(curve["tp"])
+        values.append(
+            _tensor(tag, "pr_curves", (6, count), PrCurvePluginData(num_thresholds=count))
+        )
+        values[-1].tensor.float_val.extend(v for field in pr_curve.FIELDS for v in curve[field])
+    return values
+
+
+def _hparams(tag: str, events: Sequence[Media]) -> Values:
+    """The tag is fixed, so the event's name rides in the metadata."""
+    data = HParamsPluginData()
+    data.session_start_info.start_time_secs = events[0].wall_time
+    for event in events:
+        for key, given in json.loads(event.data).items():
+            kind = {bool: "bool_value", int: "number_value", float: "number_value"}.get(type(given))
+            slot = data.session_start_info.hparams[key]
+            setattr(slot, kind or "string_value", given if kind else str(given))
+    value = _tensor(HPARAMS_TAG, "hparams", (0,), data)
+    value.metadata.display_name = tag
+    return [value]
+
+
+# Each takes the events of one name at one step. Embeddings go to the projector's own files.
 SUMMARIES: dict[str, Callable[[str, Sequence[Media]], Values]] = {
     "image": _image,
+    "video": _as_encoded,
     "histogram": _histogram,
+    "audio": _audio,
+    "text": _text,
+    "table": _table,
+    "pr_curve": _pr_curve,
+    "hparams": _hparams,
 }

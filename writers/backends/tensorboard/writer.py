@@ -23,7 +23,7 @@ from writers.ranks import get_rank
 from writers.rules import Rules
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
-_NOT_SUB_RUNS = ("record", "wandb", "previous")
+_NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
 
@@ -52,11 +52,12 @@ class TensorboardWriter(BackgroundWriter):
     ) -> None:
         from tensorboard.compat.proto import event_pb2
 
-        from writers.backends.tensorboard import framing, summaries
+        from writers.backends.tensorboard import framing, projector, summaries
 
         for keyword in kwargs:
             one_of("TensorboardWriter's keyword", keyword, _SUMMARY_WRITER_KEYWORDS)
         self._protos, self._frame, self._summaries = event_pb2, framing.frame, summaries.SUMMARIES
+        self._projector = projector
         self._split = _check_split(split)
         self._suffix = str(kwargs.get("filename_suffix") or "")
         self._purge_step: int | None = kwargs.get("purge_step")
@@ -119,7 +120,9 @@ class TensorboardWriter(BackgroundWriter):
         for item in media:
             groups[item.name, _position(item)].append(item)
         for (name, step), group in groups.items():
-            if self._not_behind((name,), step, newest):
+            if group[0].kind == "embedding":
+                self._projector.add(self._folder, group[-1], step)
+            elif self._not_behind((name,), step, newest):
                 run, tag = self._run_and_tag(name, group[0].sub_run)
                 for value in self._summaries[group[0].kind](tag, group):
                     event = self._protos.Event()
@@ -199,7 +202,7 @@ class TensorboardWriter(BackgroundWriter):
                 rewind(file, run, superseded, stock)
         self._newest = stock.steps | {"": max(stock.steps.values(), default=-(2**62))}
         self._last_step = stock.last_step
-        return stock.iterations
+        return stock.iterations | self._projector.rewind(self._folder, superseded)
 
     def _sync_destination(self) -> None:
         for file in self._files.values():

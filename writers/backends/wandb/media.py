@@ -1,18 +1,23 @@
 """Each kind of media as W&B's own type."""
 
+import html
+import json
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import markdown
 import numpy as np
 import wandb
 
+from writers.events.media import embedding, overlays
 from writers.events.media.base import Media
 from writers.events.media.histogram import Bins
 
 MAX_IMAGES = 108
 MAX_BINS = 512
+MAX_ROWS = 10_000
 
 
 class Converter:
@@ -39,7 +44,55 @@ class Converter:
         caption = event.info.get("caption")
         if event.name != key:  # in a gallery
             caption = f"{event.name}: {caption}" if caption else event.name
-        return wandb.Image(self._file(event.data, event.suffix), caption=caption or "")
+        boxes = masks = None
+        if listed := event.info.get("boxes"):
+            boxes = {"boxes": _boxes(listed)}
+        if "mask" in event.info:
+            labels = {0: "background"} | dict(event.info["mask_labels"])
+            masks = {
+                "masks": {"mask_data": overlays.mask_numbers(event.info), "class_labels": labels}
+            }
+        path = self._file(event.data, event.suffix)
+        return wandb.Image(path, caption=caption or "", boxes=boxes, masks=masks)
+
+    def _video(self, event: Media) -> Any:
+        return wandb.Video(self._file(event.data, event.suffix), format="gif")
+
+    def _audio(self, event: Media) -> Any:
+        return wandb.Audio(self._file(event.data, event.suffix), event.info["sample_rate"])
+
+    def _text(self, event: Media) -> Any:
+        text = event.data.decode()
+        if event.info["format"] == "plain":
+            text = f'<pre style="white-space: pre-wrap">\n{html.escape(text)}</pre>'
+        elif event.info["format"] == "markdown":
+            text = markdown.markdown(text, extensions=["fenced_code", "tables"])
+        # ASCII, since W&B writes it in the locale's encoding. Injection adds a remote style.
+        page = text.encode("ascii", "xmlcharrefreplace").decode()
+        return wandb.Html(page, inject=False, data_is_not_path=True)
+
+    def _table(self, event: Media) -> Any:
+        table = json.loads(event.data)
+        return self._rows(event, _distinct(table["columns"]), table["rows"])
+
+    def _embedding(self, event: Media) -> Any:
+        """A table with a column of vectors, which is what W&B's projector takes."""
+        vectors, labels = embedding.decode(event.data)
+        rows = list(zip(labels, vectors, strict=True))
+        return self._rows(event, ["label", "vector"], rows, lambda row: [row[0], row[1].tolist()])
+
+    def _rows(self, event: Media, columns: list[Any], rows: list[Any], convert: Any = list) -> Any:
+        if len(rows) > MAX_ROWS:
+            self._reduced(event.name, f"the first {MAX_ROWS:,} of {len(rows):,} rows")
+        data: list[Any] = [*map(convert, rows[:MAX_ROWS])]
+        return wandb.Table(columns, data, allow_mixed_types=True)
+
+    def _pr_curve(self, event: Media) -> Any:
+        curve = json.loads(event.data)
+        points = zip(curve["recall"], curve["precision"], curve["tp"], curve["fp"], strict=True)
+        rows = [[recall, precision] for recall, precision, tp, fp in points if tp + fp]
+        table = wandb.Table(["recall", "precision"], rows)
+        return wandb.plot.line(table, "recall", "precision", title=event.name)
 
     def _histogram(self, event: Media) -> Any:
         """Neighbouring bins are merged to fit. The default of 1,000 needs it, so it isn't news."""
@@ -56,3 +109,29 @@ class Converter:
 
     def _reduced(self, key: str, kept: str) -> None:
         self._warn_once((key, "limit"), f"W&B gets {kept} for {key!r}, which is its limit.")
+
+
+def _boxes(listed: list[dict[str, Any]]) -> dict[str, Any]:
+    numbers = {label: n for n, label in enumerate(sorted({box["label"] for box in listed}), 1)}
+    data = [
+        {
+            "position": dict(
+                zip(("minX", "minY", "maxX", "maxY"), map(float, box["corners"]), strict=True)
+            ),
+            "domain": "pixel",
+            "class_id": numbers[box["label"]],
+            "box_caption": overlays.box_caption(box),
+        }
+        | ({} if box["score"] is None else {"scores": {"score": box["score"]}})
+        for box in listed
+    ]
+    return {"box_data": data, "class_labels": {n: label or "box" for label, n in numbers.items()}}
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for name in columns:
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)

@@ -1,5 +1,6 @@
 """`WandbWriter`: rows that carry their own x-axis, and never W&B's `step=`."""
 
+import json
 import re
 import tempfile
 import zlib
@@ -17,7 +18,7 @@ from writers.backends.wandb import ledger, session
 from writers.events.feed import Feed
 from writers.events.media.base import Media
 from writers.events.names import check_name
-from writers.notices import Notices
+from writers.notices import Notices, describe
 from writers.ranks import get_rank
 from writers.rules import BaseRule, IsIn, Prefix, Rules
 
@@ -127,10 +128,20 @@ class WandbWriter(BackgroundWriter):
             key = self._image_key if self._image_key and event.kind == "image" else event.name
             groups[key, event.step, event.axis, event.x if event.axis else None].append(event)
         for (key, step, axis, x), events in groups.items():
+            names = list({event.name for event in events})
+            if events[0].kind == "hparams":
+                for event in events:
+                    self._run.config.update(json.loads(event.data), allow_val_change=True)
+                yield {"iteration": step}, names  # a row, so that the ledger has it
+                continue
             self._define((key,), axis)
-            for value in converter.values(key, events):
-                record = {key: value, "iteration": step} | ({axis: x} if axis else {})
-                yield record, list({event.name for event in events})
+            try:
+                values = converter.values(key, events)
+            except (TypeError, ValueError) as error:
+                self._notices.warn_once(key, f"W&B refuses {key!r}. {describe(error)}")
+                continue
+            for value in values:
+                yield {key: value, "iteration": step} | ({axis: x} if axis else {}), names
 
     def _define(self, names: tuple[str, ...], axis: str | None) -> None:
         """By exact name: where two of W&B's globs overlap, it picks one at random."""

@@ -2,11 +2,12 @@
 
 import io
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from writers.events.snapshots import is_a
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -15,7 +16,7 @@ _CHANNELS = (1, 3, 4)
 
 
 def is_pil(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+    return is_a(value, "PIL.Image", "Image")
 
 
 def from_pil(image: Any) -> np.ndarray:

@@ -1,0 +1,98 @@
+"""`LoaderLogger`: Catalyst's style."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from writers.checks import one_of
+from writers.files import PathLike
+from writers.frontends.base import FrontEnd
+
+_EPOCH_RUN = "_epoch_"
+
+
+class LoaderLogger(FrontEnd):
+    """Gives each loader a TensorBoard sub-run. Elsewhere its names start with ``loader_key/``.
+
+    The step counts are Catalyst's keywords, or the attributes of its `runner`. Its other keywords
+    are accepted and not used.
+
+    Args:
+        use_logdir_postfix: keep TensorBoard's files in the sub-folder ``tensorboard``.
+    """
+
+    def __init__(
+        self, log_dir: PathLike | None = None, use_logdir_postfix: bool = False, **run_options: Any
+    ) -> None:
+        if use_logdir_postfix and log_dir is None:
+            raise ValueError("use_logdir_postfix needs a log_dir")
+        subfolder = {"WRITERS.TENSORBOARD.SUBFOLDER": "tensorboard"} if use_logdir_postfix else {}
+        self._batches = 0
+        super().__init__(log_dir, run_options, **subfolder)
+
+    def log_metrics(
+        self, metrics: Mapping[str, Any], scope: str, loader_key: str | None = None, **steps: Any
+    ) -> None:
+        """``batch`` goes to ``name/batch`` by sample, and the other scopes to ``name/epoch``."""
+        one_of("scope", scope, ("batch", "loader", "epoch", "stage", "experiment"))
+        run, axis, x = self._place(scope, loader_key, steps)
+        if scope == "batch":
+            self._batches += 1
+            self._tick(_count(steps, "batch_step", self._batches))
+        elif run == _EPOCH_RUN:  # Catalyst passes every loader's metrics beside the epoch's own
+            flat = {key: value for key, value in metrics.items() if not isinstance(value, Mapping)}
+            metrics = flat | dict(metrics.get(_EPOCH_RUN, {}))
+        for key, value in metrics.items():
+            name = f"{run}/{key}/{'batch' if scope == 'batch' else 'epoch'}"
+            with self._at(name, axis, x, sub_run=True) as storage:
+                storage.put_scalar(name, value)
+        if scope != "batch":
+            self._write()
+
+    def log_image(
+        self,
+        tag: str,
+        image: Any,
+        scope: str = "loader",
+        loader_key: str | None = None,
+        **steps: Any,
+    ) -> None:
+        run, axis, x = self._place(scope, loader_key, steps)
+        name = f"{run}/{tag}/{scope}"
+        with self._at(name, axis, x, sub_run=True) as storage:
+            storage.put_image(name, image)
+
+    def flush_log(self) -> None:
+        """Write, and wait until that is durable."""
+        if self._run:
+            self._run._write(wait=True)
+        else:
+            self._write()
+            self._storage.flush()
+
+    def close_log(self, scope: str | None = None) -> None:
+        """Catalyst calls this after each stage too, so only None and ``experiment`` close."""
+        if scope in (None, "experiment"):
+            self.close()
+
+    def _place(
+        self, scope: str, loader_key: str | None, steps: dict[str, Any]
+    ) -> tuple[str, str, Any]:
+        """The sub-run, the axis and the place on it."""
+        loader = loader_key or getattr(steps.get("runner"), "loader_key", None)
+        if scope not in ("batch", "loader"):
+            loader = _EPOCH_RUN
+        elif not loader:
+            raise ValueError(f"the scope {scope!r} needs a loader_key")
+        if scope == "batch":
+            return loader, f"{loader}/samples", _count(steps, "sample_step")
+        return loader, "epoch", _count(steps, "epoch_step")
+
+
+def _count(steps: dict[str, Any], name: str, default: int | None = None) -> Any:
+    runner = steps.get("runner")
+    for key in (f"global_{name}", name):
+        if (value := steps.get(key, getattr(runner, key, None))) is not None:
+            return value
+    if default is None:
+        raise TypeError(f"this scope needs global_{name}=, or a runner that has {name}")
+    return default

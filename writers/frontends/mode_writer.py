@@ -1,0 +1,243 @@
+"""`ModeWriter`: the style of the PyTorch project templates."""
+
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from writers.checks import one_of
+from writers.events.media.pixels import is_pil
+from writers.events.scalars import to_number
+from writers.events.snapshots import is_tensor, numeric
+from writers.files import PathLike
+from writers.frontends.base import FrontEnd
+from writers.frontends.stats import Stats
+from writers.ranks import get_rank
+
+_KINDS = "scalar image images figure audio text histogram table pr_curve embedding"
+
+
+class ModeWriter(FrontEnd):
+    """`SummaryWriter`'s methods, with the step and the mode set beforehand.
+
+    Each mode has an x-axis of its own. Every method takes its value as `data=` too.
+
+    Args:
+        name_format: how a tag and the mode make a name, such as ``"{name}/{mode}"``.
+        mode_exempt: kinds whose names take no mode, such as ``("histogram", "embedding")``.
+        enabled: False makes every method do nothing.
+    """
+
+    def __init__(
+        self,
+        name_format: str = "{name}_{mode}",
+        log_dir: PathLike | None = None,
+        mode_exempt: Iterable[str] = (),
+        enabled: bool = True,
+        **run_options: Any,
+    ) -> None:
+        try:
+            is_valid = "\0" in name_format.format(name="\0", mode="")
+        except (AttributeError, LookupError, ValueError):
+            is_valid = False
+        if not is_valid:
+            raise ValueError(
+                f"name_format needs {{name}} and may have {{mode}}, unlike {name_format!r}. "
+                "A folder goes in log_dir=."
+            )
+        self._format = name_format
+        self._exempt = {one_of("mode_exempt", kind, _KINDS.split()) for kind in mode_exempt}
+        self._enabled = enabled
+        self.mode, self.step, self.epoch = "train", 0, 0
+        self._steps: dict[str, int] = {}  # by mode
+        self._step_start: float | None = None
+        self._epoch_start: tuple[int, str, float] | None = None
+        self._stats = Stats()
+        super().__init__(log_dir if enabled else None, run_options if enabled else {})
+
+    def set_step(self, step: int, mode: str = "train") -> None:
+        """Also logs ``steps_per_sec``, from the second step in a row of one mode."""
+        started, steps_done = self._step_start, step - self.step
+        is_same_mode, now = mode == self.mode, time.perf_counter()
+        self.step, self.mode, self._steps[mode], self._step_start = step, mode, step, now
+        if self._enabled:
+            self._tick(step if mode == "train" else None)
+            if started is not None and is_same_mode and steps_done > 0 and now > started:
+                self.add_scalar("steps_per_sec", steps_done / (now - started))
+
+    def set_epoch(self, epoch: int, mode: str = "train") -> None:
+        """Logs ``second_per_epoch`` of the epoch and mode that end here. `close` ends the last."""
+        self._end_epoch()
+        self.epoch, self.mode, self._step_start = epoch, mode, None
+        self._epoch_start = epoch, mode, time.perf_counter()
+
+    def add_scalar(self, tag: str, scalar_value: Any = None, *place: Any, **options: Any) -> None:
+        if self._enabled:
+            value = options.pop("data", scalar_value)
+            self._put("scalar", tag, [value], place, options)
+            self._stats.add(self.epoch, self.mode, tag, to_number(value))
+
+    def add_scalars(
+        self, tag: str | None = None, values: Any = None, *place: Any, **options: Any
+    ) -> None:
+        """Each value is named ``{name}_{tag}``, and then takes the mode."""
+        tag = options.pop("main_tag", tag)
+        values = options.pop("data", options.pop("tag_scalar_dict", values))
+        if self._enabled and not isinstance(values, Mapping):
+            raise TypeError(f"add_scalars({tag!r}) needs a dict of numbers, not {values!r:.40}")
+        for name, value in values.items() if self._enabled else ():
+            self.add_scalar(f"{name}_{tag}", value, *place, **options)
+
+    def add_image(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
+        if self._enabled:
+            image = _arrange(
+                options.pop("data", img_tensor), options.pop("dataformats", None), "CHW"
+            )
+            self._put("image", tag, [image], place, options)
+
+    def add_images(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
+        if self._enabled:
+            batch = _arrange(
+                options.pop("data", img_tensor), options.pop("dataformats", None), "NCHW"
+            )
+            self._put("images", tag, [batch], place, options)
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any = None,
+        global_step: int | None = None,
+        close: bool = True,
+        **options: Any,
+    ) -> None:
+        if self._enabled:
+            figures = options.pop("data", figure)
+            for each in figures if isinstance(figures, list) else [figures]:
+                self._put("figure", tag, [each], (global_step,), dict(options))
+                if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
+                    pyplot.close(each)
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any = None,
+        global_step: int | None = None,
+        sample_rate: int = 44100,
+        **options: Any,
+    ) -> None:
+        self._put(
+            "audio", tag, [options.pop("data", snd_tensor), sample_rate], (global_step,), options
+        )
+
+    def add_text(self, tag: str, text_string: Any = None, *place: Any, **options: Any) -> None:
+        self._put("text", tag, [options.pop("data", text_string)], place, options)
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any = None,
+        global_step: int | None = None,
+        bins: int | str | None = None,
+        **options: Any,
+    ) -> None:
+        """The name of a binning method, such as ``"auto"``, gives 64 equal bins."""
+        count = options.pop("max_bins", None) or (
+            64 if bins is None or isinstance(bins, str) else bins
+        )
+        self._put("histogram", tag, [options.pop("data", values), count], (global_step,), options)
+
+    def add_table(self, tag: str, table: Any = None, *place: Any, **options: Any) -> None:
+        self._put("table", tag, [options.pop("data", table)], place, options)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any = None,
+        predictions: Any = None,
+        global_step: int | None = None,
+        num_thresholds: int = 127,
+        **options: Any,
+    ) -> None:
+        """`data=` is the pair of labels and predictions."""
+        pair = options.pop("data", (labels, predictions))
+        self._put("pr_curve", tag, [*pair, num_thresholds], (global_step,), options)
+
+    def add_embedding(self, *arguments: Any, **options: Any) -> None:
+        """Takes ``(tag, mat, metadata)`` like the other methods, or `SummaryWriter`'s order."""
+        has_tag = arguments and isinstance(arguments[0], str)
+        order = ("tag", "mat", "metadata") if has_tag else ("mat", "metadata")
+        if len(arguments) > len(order):
+            raise TypeError(f"add_embedding takes {', '.join(order)}, and the rest by keyword")
+        options |= dict(zip(order, arguments, strict=False))
+        vectors = options.pop("data", options.pop("mat", None))
+        values = [vectors, options.pop("metadata", None)]
+        self._put("embedding", options.pop("tag", "default"), values, (), options)
+
+    @property
+    def stats(self) -> dict[int, dict[str, dict[str, float]]]:
+        """``stats[epoch][mode][name]`` is the last value. Reading it may wait for a device."""
+        return self._stats.read()
+
+    def dump_stats(self, path: PathLike | None = None) -> None:
+        """Save `stats` as JSON, atomically. The default is the file ``log`` in the run's folder."""
+        if self._enabled and get_rank() == 0:
+            self._stats.dump(Path(path) if path else self._own_path() / "log")
+
+    def plot_stats(self, folder: PathLike | None = None) -> None:
+        """Draw one PNG per name, with a line per mode."""
+        if self._enabled and get_rank() == 0:
+            self._stats.plot(Path(folder) if folder else self._own_path())
+
+    def close(self) -> None:
+        self._end_epoch()
+        super().close()
+
+    def _own_path(self) -> Path:
+        if (folder := self._folder) is None:
+            raise ValueError("this storage has no folder, so name a path")
+        return folder
+
+    def _put(
+        self,
+        kind: str,
+        tag: str,
+        values: list[Any],
+        place: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> None:
+        if not self._enabled:
+            return
+        step, wall_time = _step_and_time(*place, **options)
+        mode = None if kind in self._exempt else self.mode
+        x = self._steps.get(self.mode, self.epoch) if step is None else step
+        name = self._name(tag, mode)
+        with self._at(name, self._name("step", mode), x, wall_time=wall_time) as storage:
+            getattr(storage, f"put_{kind}")(name, *values)
+
+    def _name(self, tag: str, mode: str | None) -> str:
+        return self._format.format(name=tag, mode=mode) if mode else tag
+
+    def _end_epoch(self) -> None:
+        if self._enabled and self._epoch_start:
+            (epoch, mode, start), self._epoch_start = self._epoch_start, None
+            name, seconds = self._name("second_per_epoch", mode), time.perf_counter() - start
+            with self._at(name, self._name("epoch", mode), epoch) as storage:
+                storage.put_scalar(name, seconds)
+            self._stats.add(epoch, mode, "second_per_epoch", seconds)
+            self._write()
+
+
+def _step_and_time(global_step: Any = None, walltime: float | None = None) -> tuple[Any, Any]:
+    return global_step, walltime
+
+
+def _arrange(images: Any, given: str | None, wanted: str) -> Any:
+    """Put the axes that `given` names in the order of `wanted`."""
+    if given is None or is_pil(images):
+        return images
+    images, given = numeric(images), given.upper()
+    order = [given.index(axis) for axis in wanted if axis in given]
+    if not len(order) == len(given) == images.ndim:
+        raise ValueError(f"dataformats={given!r} doesn't fit the shape {tuple(images.shape)}")
+    return images.permute(order) if is_tensor(images) else images.transpose(order)
