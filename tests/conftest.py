@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from writers.backends import shutdown
+from writers import shutdown
 from writers.backends.wandb import session
 
 settings.register_profile(

@@ -14,6 +14,7 @@ from writers.events.storage import EventStorage
 from writers.events.writer import EventWriter
 from writers.files import PathLike
 from writers.folder import own_folder
+from writers.ranks import across_ranks
 
 T = TypeVar("T")
 
@@ -82,6 +83,7 @@ class Run(EventStorage):
         settings = self._settings
         with ExitStack() as stack:
             stack.enter_context(own_folder(settings.folder(), self.iter > 0, settings.source))
+            stack.enter_context(across_ranks(self._feed, "run"))
             writers = [*self._as_current(lambda: build_all(settings)), *self._own_writers]
             self._group = WriterGroup(writers, default_period=settings.period)
             stack.callback(self._as_current, self._group.close)

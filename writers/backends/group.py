@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from writers.backends import shutdown
+from writers import shutdown
 from writers.backends.queued import QueuedWriter
 from writers.checks import whole_number
 from writers.events.feed import Feed

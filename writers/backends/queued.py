@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from writers.backends import shutdown
+from writers import shutdown
 from writers.backends.delivery import Delivery, Origin
 from writers.events.cut import Cut
 from writers.events.feed import Feed

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from writers.backends import shutdown
+from writers import shutdown
 from writers.backends.console import CommonMetricPrinter
 from writers.backends.json import JSONWriter
 from writers.backends.queued import QueuedWriter

@@ -14,6 +14,7 @@ from writers.engine.hooks import HookBase, PeriodicWriter
 from writers.engine.losses import LossWatch, put_losses
 from writers.events.current import get_event_storage
 from writers.events.storage import EventStorage
+from writers.ranks import across_ranks
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,11 @@ class TrainerBase:
         logger.info(f"Starting training from iteration {start_iter}")
         self.iter = self.start_iter = start_iter
         self.max_iter = max_iter
-        with EventStorage(start_iter) as self.storage, LossWatch(self.storage) as watch:
+        with (
+            EventStorage(start_iter) as self.storage,
+            across_ranks(self.storage._feed, "trainer"),
+            LossWatch(self.storage) as watch,
+        ):
             try:
                 checkpoints.make_safe(self, watch.before_checkpoint)
                 self.before_train()

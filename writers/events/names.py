@@ -107,6 +107,10 @@ class Definitions:
             self.table[key] = self._resolve(name, len(self.table))
         return self.table[key]
 
+    def fields_by_pattern(self, name: str) -> dict[str, Any]:
+        pairs = self._patterns.items()
+        return {field: value for (pattern, field), value in pairs if matches(name, pattern)}
+
     def _revise(self, names: list[str]) -> None:
         changed = {}
         for name in names:
@@ -119,10 +123,7 @@ class Definitions:
     def _resolve(self, name: str, order: int) -> Definition:
         smoothed = self.hints.get(name, True) and name not in self.axes
         fields: dict[str, Any] = {"reduce": "median" if smoothed else "last", "order": order}
-        for (pattern, field), value in self._patterns.items():
-            if matches(name, pattern):
-                fields[field] = value
-        fields.update(self._pinned.get(name, {}))
+        fields |= self.fields_by_pattern(name) | self._pinned.get(name, {})
         if fields.get("axis") in (name, "iteration"):
             del fields["axis"]
         return Definition(**fields)

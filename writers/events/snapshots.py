@@ -138,7 +138,7 @@ class _HostCopy:
 def start_copies(snapshots: Iterable[Snapshot]) -> None:
     """Start one asynchronous copy per device and dtype. Mixed dtypes would round large integers."""
     groups = defaultdict(list)
-    for snapshot in snapshots:
+    for snapshot in dict.fromkeys(snapshots):  # a weight or an x may serve several values
         if snapshot.on_device and snapshot._copy is None:
             data = snapshot._data
             groups[data.device, data.dtype, type(data)].append(snapshot)

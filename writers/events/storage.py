@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from math import inf, nan
 from typing import Any, TypeVar
 
+import numpy as np
+
 from writers.checks import whole_number
 from writers.events import current
 from writers.events.detectron2_view import Detectron2View
@@ -33,7 +35,10 @@ Self = TypeVar("Self", bound="EventStorage")
 T = TypeVar("T")
 
 _now = time.time
-_all_plain = frozenset({float, int, bool}).issuperset
+_PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64})
+_all_plain = _PLAIN.issuperset
+_ONE = 1  # compared by identity: `==` would read a weight that is on a device
+_ONE_VALUE_BYTES = ENTRY_BYTES + VALUE_BYTES
 _MAX_LAYOUTS = 4096
 
 
@@ -74,12 +79,14 @@ class EventStorage:
         feed = self._feed
         try:
             ids, hint = feed.plain[self._scope.prefix + name]
-        except (KeyError, TypeError):
-            hint = None
-        plain = type(value) is float and type(weight) is int and weight == 1
-        if plain and hint is smoothing_hint and cur_iter is None:
-            feed.entries.append((ids, pack_value(value), feed.step, _now(), 1.0, nan))
-            feed.open_bytes += ENTRY_BYTES + VALUE_BYTES
+            is_plain = type(value) in _PLAIN and hint is smoothing_hint and weight is _ONE
+            packed = pack_value(value) if is_plain else None
+        except (KeyError, TypeError, struct.error):
+            packed = None
+        if packed:
+            step = feed.step if cur_iter is None else _step(cur_iter)
+            feed.entries.append((ids, packed, step, _now(), 1.0, nan))
+            feed.open_bytes += _ONE_VALUE_BYTES
             if feed.open_bytes > feed.cut_at_bytes:
                 feed.cut("size")
         else:
@@ -140,7 +147,7 @@ class EventStorage:
                 feed.uses_device = True
             packed = number if isinstance(number, Snapshot) else pack_value(number)
             feed.entries.append((pack_id(name_id(name)), packed, step, now, weight, x))
-        self._grew((ENTRY_BYTES + VALUE_BYTES) * len(numbers))
+        self._grew(_ONE_VALUE_BYTES * len(numbers))
 
     def _admit(self, names: list[str], numbers: dict[str, Number], hint: bool) -> dict[str, Number]:
         """Check names that the fast paths don't know. Return the x of those that have an axis."""

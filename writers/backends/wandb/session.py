@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from writers.backends import shutdown
+from writers import shutdown
 from writers.backends.wandb import ledger
 from writers.checks import one_of
 from writers.files import writable_folder

@@ -6,8 +6,8 @@ from typing import Any
 
 from detectron2.utils import events as theirs
 
-from writers import config
-from writers.backends import console, json, shutdown
+from writers import config, shutdown
+from writers.backends import console, json
 from writers.backends.queued import QueuedWriter
 from writers.backends.tensorboard import writer as tensorboard
 from writers.backends.wandb import writer as wandb

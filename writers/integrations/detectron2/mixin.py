@@ -1,20 +1,23 @@
 """`WritersMixin`."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from detectron2.engine import SimpleTrainer
 from detectron2.engine import hooks as their_hooks
 
 from writers.backends.group import WriterGroup
 from writers.config.build import check_all
 from writers.config.settings import Settings
 from writers.engine.checkpoints import saving_despite_errors
-from writers.engine.losses import LossWatch
+from writers.engine.losses import LossWatch, put_losses
+from writers.events.current import get_event_storage
 from writers.folder import own_folder
 from writers.integrations.detectron2.forms import adapt, build_writers
 from writers.integrations.detectron2.hooks import PeriodicWriter, prepare_hooks
 from writers.integrations.detectron2.storages import SharedStorage
+from writers.ranks import across_ranks
 
 if TYPE_CHECKING:
     from detectron2.engine import DefaultTrainer as _Trainer
@@ -56,6 +59,8 @@ class WritersMixin(_Trainer):
         if self.cfg.OUTPUT_DIR:
             stack.enter_context(own_folder(self.cfg.OUTPUT_DIR, self.start_iter > 0, self.cfg))
         self.storage = stack.enter_context(SharedStorage(self.start_iter))
+        stack.enter_context(across_ranks(self.storage._feed, "trainer"))
+        stack.enter_context(_losses_left_on_the_device(getattr(self, "_trainer", self)))
         for hook in self._hooks:
             if isinstance(hook, _TrainersWriters):
                 stack.callback(hook.build(self.build_writers))
@@ -78,6 +83,27 @@ class WritersMixin(_Trainer):
             if self._has_started:
                 self._has_started = False
                 super().after_train()
+
+
+@contextmanager
+def _losses_left_on_the_device(stepper: Any) -> Iterator[None]:
+    """Replace the `.item()` and the gather of each step, unless a subclass has its own."""
+
+    def write_metrics(
+        loss_dict: Any, data_time: float, prefix: str = "", iter: int | None = None
+    ) -> None:
+        step = stepper.iter if iter is None else iter
+        if (step + 1) % getattr(stepper, "gather_metric_period", 1) == 0:
+            put_losses(get_event_storage(), loss_dict, data_time, prefix, iter)
+
+    if getattr(type(stepper), "_write_metrics", None) is not SimpleTrainer._write_metrics:
+        yield
+        return
+    stepper._write_metrics = write_metrics
+    try:
+        yield
+    finally:
+        del stepper._write_metrics
 
 
 class _TrainersWriters(PeriodicWriter):
