@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 D2 ?= .venv-detectron2
 
-.PHONY: train test lint train-detectron2 test-detectron2
+.PHONY: train test lint train-detectron2 test-detectron2 benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
@@ -27,6 +27,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: $(D2)/.installed
+	$(D2)/bin/python -m pip install --quiet mmengine
+	$(D2)/bin/python tools/benchmark.py $(ARGS)
 
 # A torch wheel that pip can find on this machine (its find-links) is used before any download.
 $(VENV)/.installed: pyproject.toml

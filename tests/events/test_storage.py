@@ -9,6 +9,7 @@ from fvcore.common.history_buffer import HistoryBuffer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.readers import decode
 from tests.support.writers import Collector
 from writers import EventStorage, get_event_storage, has_event_storage
 
@@ -153,3 +154,16 @@ def test_a_reader_of_a_cut_view_is_warned(warnings):
     assert not warnings
     assert [step for _, _, step in storage._vis_data] == [3, 4]
     assert "3 oldest" in warnings[0]
+
+
+@pytest.mark.parametrize("convert", [np.array, lambda a: a.transpose(2, 0, 1), torch.tensor])
+def test_large_images_are_snapshots_also_in_memory_made_ready(convert):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 500, 400, 3), np.uint8)
+    with EventStorage() as storage, Collector() as writer:
+        for image in map(convert, pixels.copy()):
+            storage.put_image("image", image)
+            image[...] = 0
+            writer.write()
+            writer.flush()
+    np.testing.assert_array_equal([decode(event.data) for event in writer.media], pixels)
+    assert type(storage._vis_data[-1][1]) is type(image)

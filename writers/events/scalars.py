@@ -62,7 +62,8 @@ NO_COLUMNS = Columns(*[np.empty(0, dtype) for dtype in "idqddd"])
 
 
 def join(parts: Sequence[Columns]) -> Columns:
-    parts = [part for part in parts if part.size]
+    if len(parts) > 1:
+        parts = [part for part in parts if len(part.ids)]
     if len(parts) < 2:
         return parts[0] if parts else NO_COLUMNS
     return Columns(*map(np.concatenate, zip(*parts, strict=True)))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from writers.events import spares
 from writers.locks import Lock
 
 MAX_EVENT_MB = 256
@@ -65,7 +66,7 @@ class Snapshot:
         self.nbytes: int = data.nbytes
         check_size(self.nbytes)
         self.on_device = on_device(data)
-        self._data = data.clone() if is_tensor(data) else data.copy(order="K")
+        self._data = data.clone() if self.on_device else _copy_on_host(data)
         self._copy: _HostCopy | None = None
         self._offset = 0
         self._stream = None
@@ -89,6 +90,22 @@ class Snapshot:
         if self._copy is not None:
             return float(self._copy.numpy()[self._offset])
         return float(self.numpy().item())
+
+
+def _copy_on_host(data: Any) -> Any:
+    if is_tensor(data):
+        if data.is_contiguous() and (spare := spares.take(data.nbytes)) is not None:
+            return (
+                sys.modules["torch"].from_numpy(spare).view(data.dtype).view(data.shape).copy_(data)
+            )
+        return data.clone()
+    if (spare := spares.take(data.nbytes)) is None:
+        return data.copy(order="K")
+    in_memory = np.argsort(data.strides, kind="stable")[::-1]  # a transposed view stays one
+    source = data.transpose(in_memory)
+    copy = spare.view(data.dtype).reshape(source.shape)
+    copy[...] = source
+    return copy.transpose(np.argsort(in_memory))
 
 
 def _to_numpy(tensor: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,7 @@ class AttemptFile:
 
 
 def _load(path: Path, offset: int) -> Cut:
-    for data, found in stream.scan(path, lambda start, end: None, offset):
-        if found == offset:
-            return Decoder(path.parent).cut(*stream.decode(data, offset))
-        break
-    raise layout.RecordError(f"{path} is damaged at byte {offset:,}")
+    first = list(islice(stream.scan(path, lambda start, end: None, offset), 1))
+    if not first or first[0][1] != offset:
+        raise layout.RecordError(f"{path} is damaged at byte {offset:,}")
+    return Decoder(path.parent).cut(*next(stream.decode(first)))

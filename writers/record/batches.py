@@ -110,8 +110,11 @@ class Decoder:
         self._definitions: dict[int, Definition] = {}
 
     def cut(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Cut:
-        names = batch.column(0)
-        if self._key != (key := (names.dictionary, details["definitions"])):
+        names, *others = batch.columns
+        _, indices, _, offsets, text = [*names.buffers(), *names.dictionary.buffers()]
+        if self._key != (
+            key := (bytes(offsets or b""), bytes(text or b""), details["definitions"])
+        ):
             self._key = key
             keys = [name_id(name) for name in names.dictionary.to_pylist()]
             fields = {place: each for each, places in details["definitions"] for place in places}
@@ -120,10 +123,11 @@ class Decoder:
                 key: Definition(order=place, **fields.get(place, {}))
                 for place, key in enumerate(keys)
             }
-        arrays = zip([names.indices, *batch.columns[1:]], _DTYPES, strict=True)
-        places, steps, values, milliseconds, weights, xs = (
-            np.frombuffer(array.buffers()[1] or b"", dtype, len(array)) for array, dtype in arrays
-        )
+        buffers, size = [indices, *[array.buffers()[1] for array in others]], batch.num_rows
+        places, steps, values, milliseconds, weights, xs = [
+            np.frombuffer(buffer if size else b"", dtype, size)
+            for buffer, dtype in zip(buffers, _DTYPES, strict=True)
+        ]
         columns = Columns(self._ids[places], values, steps, milliseconds / 1000, weights, xs)
         definitions, media = self._definitions, []
         if details["media"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice, starmap
 from pathlib import Path
 
 import numpy as np
@@ -101,14 +102,16 @@ class Replay:
                 "there are left out.",
             )
 
-        def read(advance: Callable[[int], None]) -> Iterator[Cut]:
-            decoder = Decoder(path.parent)
+        def scan(advance: Callable[[int], None]) -> Iterator[tuple[bytes, int]]:
             for data, offset in stream.scan(path, report):
                 advance(len(data))
-                yield decoder.cut(*stream.decode(data, offset))
+                yield data, offset
 
-        for data, offset in stream.scan(path, report):
-            start = stream.decode(data, offset)[1]["start_iter"]
+        def read(advance: Callable[[int], None]) -> Iterator[Cut]:
+            return starmap(Decoder(path.parent).cut, stream.decode(scan(advance)))
+
+        for _, details in stream.decode(islice(scan(lambda _: None), 1)):
+            start = details["start_iter"]
             restart = Restart.of(start, read(lambda _: None) if start else ())
             return Attempt(number, restart, path.stat().st_size, read)
         return None

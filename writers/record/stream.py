@@ -9,7 +9,8 @@ damaged one costs no other.
 import json
 import mmap
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ SCHEMA = pa.schema(
 _SCHEMA_MESSAGE = SCHEMA.serialize().to_pybytes()
 _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
+_GROUP = 32
 _SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})")
 
 
@@ -52,10 +54,16 @@ def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes
     return before + _seal(crc, len(data), offset) + after
 
 
-def decode(data: bytes, offset: int) -> tuple[pa.RecordBatch, dict[str, Any]]:
-    stream = pa.ipc.open_stream(_SCHEMA_MESSAGE + data if offset else data, options=_READ)
-    batch, metadata = stream.read_next_batch_with_custom_metadata()
-    return batch, json.loads(metadata[b"details"])
+def decode(found: Iterable[tuple[bytes, int]]) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
+    """What `scan` found, as batches and their details. One reader for many is faster."""
+    found = iter(found)
+    while group := list(islice(found, _GROUP)):
+        start = [_SCHEMA_MESSAGE] if group[0][1] else []
+        data = pa.py_buffer(b"".join([*start, *(data for data, _ in group)]))
+        stream = pa.ipc.open_stream(data, options=_READ)
+        for _ in group:
+            batch, metadata = stream.read_next_batch_with_custom_metadata()
+            yield batch, json.loads(metadata[b"details"])
 
 
 def scan(

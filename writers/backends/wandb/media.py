@@ -90,7 +90,7 @@ class Converter:
     def _pr_curve(self, event: Media) -> Any:
         curve = json.loads(event.data)
         points = zip(curve["recall"], curve["precision"], curve["tp"], curve["fp"], strict=True)
-        rows = [[recall, precision] for recall, precision, tp, fp in points if tp + fp]
+        rows: list[Any] = [[recall, precision] for recall, precision, tp, fp in points if tp + fp]
         table = wandb.Table(["recall", "precision"], rows)
         return wandb.plot.line(table, "recall", "precision", title=event.name)
 

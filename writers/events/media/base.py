@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from writers.events import spares
 from writers.events.scalars import Number
 from writers.events.snapshots import Snapshot
 from writers.notices import Notices, describe
@@ -38,6 +39,9 @@ class Content:
                     self._encoded = self.encode()
                 except Exception as error:
                     self.warn("encode", f"is left out: {describe(error)}")
+                for snapshot in self.snapshots:
+                    if not snapshot.on_device:
+                        spares.prepare(snapshot.nbytes)
                 self._done, self.snapshots = True, ()
             return self._encoded
 

@@ -1,0 +1,89 @@
+"""Long runs: memory in MB, the record's size, and the time to read and to resume."""
+
+import itertools
+import resource
+import time
+from pathlib import Path
+
+import psutil
+
+import writers
+from benchmarks.peers import PERIOD, json_and_tensorboard, rows
+
+Result = dict[str, float]
+
+_NAME = "group_0/metric_0"
+_LOCAL = ["json", "tensorboard", "record"]
+
+
+def _resident() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def _peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def long_run(folder: str, steps: int, paced: bool = True) -> Result:
+    """Growth from step 100,000 on. A paced loop lets the writers finish every 1,000 steps.
+
+    An unpaced one does nothing but put, which no writer can keep up with.
+    """
+    sizes = []
+    with writers.open_run(folder, _LOCAL) as storage:
+        for step, row in zip(range(1, steps + 1), itertools.cycle(rows(50)), strict=False):
+            storage.put_scalars(**row)
+            storage.step()
+            if step % 1000 == 0:
+                if paced:
+                    storage._write(wait=True)
+                if step >= 100_000:
+                    sizes.append(_resident())
+    size = sum(path.stat().st_size for path in Path(folder, "record").iterdir())
+    return {"growth": max(sizes) - sizes[0], "bytes": size / steps / 50}
+
+
+def detectron2_memory(folder: str, steps: int) -> Result:
+    """The same growth. Its writers hold nothing, so they are left idle."""
+    with json_and_tensorboard("detectron2", folder) as (storage, _):
+        for step, row in zip(range(1, steps + 1), itertools.cycle(rows(50)), strict=False):
+            storage.put_scalars(**{name: value + 1 for name, value in row.items()})  # new floats
+            storage.step()
+            if step == 100_000:
+                before = _resident()
+        return {"growth": _resident() - before}
+
+
+def read_one(folder: str) -> Result:
+    import pandas  # noqa: F401
+    import pyarrow  # noqa: F401
+
+    before, start = _peak(), time.perf_counter()
+    writers.read_run(folder).scalars(_NAME)
+    return {"wall": time.perf_counter() - start, "memory": _peak() - before}
+
+
+def resume(folder: str, steps: int) -> Result:
+    """Until every writer has caught up. The loop itself doesn't wait for that."""
+    before, start = _peak(), time.perf_counter()
+    with writers.open_run(folder, _LOCAL, start_iter=steps - 100) as storage:
+        for row in rows(50, PERIOD):
+            storage.put_scalars(**row)
+            storage.step()
+        while not all(writer.flush() for writer in storage._group.writers):  # type: ignore[union-attr]
+            pass
+    return {"wall": time.perf_counter() - start, "memory": _peak() - before}
+
+
+def read_against_tensorboard(folder: str, steps: int) -> Result:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    with writers.open_run(folder, ["tensorboard", "record"]) as storage:
+        storage.define("*", reduce="all")
+        for row in itertools.islice(itertools.cycle(rows(50)), steps):
+            storage.put_scalars(**row)
+            storage.step()
+    ours, start = read_one(folder)["wall"], time.perf_counter()
+    points = EventAccumulator(folder, {"scalars": 0}).Reload().Scalars(_NAME)
+    assert len(points) == steps
+    return {"ours": ours, "theirs": time.perf_counter() - start}
