@@ -11,3 +11,7 @@ TEST:
   EVAL_PERIOD: 100
 WANDB:
   PROJECT: digits
+WRITERS:
+  MONITORS:
+    ALERTS: true
+    PROGRESS_BAR: true

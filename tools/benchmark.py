@@ -102,11 +102,10 @@ def step() -> None:
 
     for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
         result = measure("speed.training_step", device=device)
-        low, middle, high = (f"{result[key] - 1:+.1%}" for key in ("low", "ratio", "high"))
+        cost = f"{result['ratio'] - 1:+.1%} ± {result['error']:.1%}"
         verdict = "met" if result["ratio"] <= 1.03 else "MISSED"
-        print(
-            f"a {duration(result['bare'])} step on {device}: {middle} (quartiles {low}, {high}); floor +3% {verdict}"
-        )
+        print(f"a {duration(result['bare'])} step on {device}: {cost}; floor +3% {verdict}")
+        print(f"  in logging calls: {duration(result['calls'])} a step", flush=True)
         if "item" in result:
             print(f"  ours {duration(result['ours'])}, with .item() {duration(result['item'])}")
 
@@ -132,10 +131,22 @@ def reading() -> None:
     row("read one metric of 20,000 steps", "wall", ours, {"EventAccumulator": peer}, 30)
 
 
+def alerts() -> None:
+    for config, steps in [("digits.yaml", 600), ("mask_rcnn_shapes.yaml", 100)]:
+        runs = [
+            measure("alerts.spikes", config=config, steps=steps, seed=seed) for seed in (1, 2, 3)
+        ]
+        false = sum(run.pop("false") for run in runs)
+        misses = [f"{size}x {statistics.mean(run[size] for run in runs):.0%}" for size in runs[0]]
+        print(
+            f"{config}: {false:.0f} false alarms in {3 * steps} steps; missed {', '.join(misses)}"
+        )
+
+
 def main() -> None:
     parts = {
         p.__name__: p
-        for p in (scalars, every_value, media, imports, ranks, step, reading, long_runs)
+        for p in (scalars, every_value, media, imports, ranks, step, reading, long_runs, alerts)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

@@ -1,7 +1,7 @@
 """Training events for PyTorch and detectron2, delivered once to JSON, TensorBoard and W&B."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.console import CommonMetricPrinter
@@ -9,13 +9,18 @@ from writers.backends.json import JSONWriter
 from writers.backends.record import RecordWriter
 from writers.backends.tensorboard.writer import TensorboardWriter
 from writers.backends.wandb.writer import WandbWriter
-from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
 from writers.events.current import get_event_storage, has_event_storage
 from writers.events.storage import EventStorage
 from writers.events.writer import EventWriter
-from writers.record.read import read_run
 from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
-from writers.run import open_run
+
+if TYPE_CHECKING:
+    from writers import engine as engine
+    from writers import frontends as frontends
+    from writers.backends.mlflow import MLflowWriter
+    from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
+    from writers.record.read import read_run
+    from writers.run import open_run
 
 __version__ = "0.1.0"
 
@@ -31,6 +36,7 @@ __all__ = [
     "Glob",
     "IsIn",
     "JSONWriter",
+    "MLflowWriter",
     "Prefix",
     "RecordWriter",
     "Regex",
@@ -50,8 +56,18 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Sub-packages are imported when they are first used: the engine needs torch."""
-    if name in ("engine", "frontends"):
-        return importlib.import_module(f"writers.{name}")
-    raise AttributeError(f"module 'writers' has no attribute {name!r}")
+# Imported at first use, since they need yacs or torch.
+_LATER = dict.fromkeys(["add_writers_config", "build_writers", "get_cfg", "setup_wandb"], "config")
+_LATER |= {"open_run": "run", "read_run": "record.read", "MLflowWriter": "backends.mlflow"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("engine", "frontends"):
+            return importlib.import_module(f"writers.{name}")
+        if name in _LATER:
+            return getattr(importlib.import_module(f"writers.{_LATER[name]}"), name)
+        raise AttributeError(f"module 'writers' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "engine", "frontends"]

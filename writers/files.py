@@ -78,8 +78,14 @@ def revise(path: Path, edits: Iterable[Edit], aside: Path) -> None:
             removals.write(removed)
 
 
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path
+
+
 def writable_folder(path: PathLike) -> Path:
     """Make the folder, so that a bad path fails before training does."""
+    if is_url(path):
+        raise ValueError(f"{path} must be a local folder; only JSON and TensorBoard take a URL")
     folder = Path(path).expanduser().absolute()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):

@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from writers.backends.tensorboard.writer import SUB_RUN_SUFFIX
+from writers.backends.mlflow import RUN_ID_FILE
+from writers.backends.tensorboard.writer import EVENT_FILES, SIDE_FILES
 from writers.backends.wandb import session
 from writers.config.settings import look_up, plain
 from writers.files import PathLike, replacing, writable_folder
@@ -17,14 +18,7 @@ from writers.ranks import get_rank
 from writers.record import layout
 
 # The pointer goes first: after a kill in mid-move the next start is at step 0 again, and ends it.
-_LOGS = ("last_checkpoint", "record", "metrics.json", "metrics.superseded.json")
-_TENSORBOARD_LOGS = (
-    "events.out.tfevents.*",
-    f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}",
-    "superseded.events",
-    "projector_config.pbtxt",
-    "projector",
-)
+_LOGS = ("last_checkpoint", "record", "metrics.json", "metrics.superseded.json", RUN_ID_FILE)
 _CONFIG_COPY = ".config.yaml"
 _owned: set[Path] = set()
 
@@ -57,7 +51,7 @@ def own_folder(path: PathLike, resuming: bool, cfg: Mapping[str, Any]) -> Iterat
 def _set_aside_earlier_run(folder: Path, tensorboard_subfolder: str | None) -> None:
     logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
     boards = folder / (tensorboard_subfolder or "")
-    logs += [path for pattern in _TENSORBOARD_LOGS for path in boards.glob(pattern)]
+    logs += [path for pattern in EVENT_FILES + SIDE_FILES for path in boards.glob(pattern)]
     logs = [path for path in logs if path.is_dir() or path.stat().st_size]
     logs += session.finished_files(folder)
     moving = folder / "previous" / ".moving"

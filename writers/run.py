@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from writers.backends.group import WriterGroup
 from writers.checks import whole_number
 from writers.config.build import build_all, check_all
+from writers.config.defaults import get_cfg
 from writers.config.merge import merge
 from writers.config.settings import Settings, look_up, plain
 from writers.events import current
@@ -47,11 +48,26 @@ def open_run(
         merge(ours, {"WRITERS.BACKENDS": [each for each in given if isinstance(each, str)]})
     if period is not None:
         merge(ours, {"WRITERS.PERIOD": whole_number("period", period)})
-    sections = {"OUTPUT_DIR": str(output_dir), "WRITERS": ours.WRITERS, "WANDB": ours.WANDB}
-    others = {key: plain(v) for key, v in (cfg or {}).items() if look_up(sections, key) is None}
-    settings = Settings(others | sections)
+    settings = Settings(_with_sections(cfg or {}, ours, OUTPUT_DIR=str(output_dir)))
     check_all(settings)
     return Run(settings, own_writers, whole_number("start_iter", start_iter, 0))
+
+
+def open_without_console(folder: PathLike, defaults: dict[str, Any], **options: Any) -> "Run":
+    """For front ends and trainers that print by themselves. `options` are those of `open_run`."""
+    given, cfg = options.pop("cfg", None) or {}, get_cfg()
+    merge(cfg, {"WRITERS.BACKENDS": [name for name in cfg.WRITERS.BACKENDS if name != "console"]})
+    merge(cfg, defaults)
+    merge(cfg, {key: plain(look_up(given, key)) for key in ("WRITERS", "WANDB")})
+    return open_run(folder, cfg=_with_sections(given, cfg), **options)
+
+
+def _with_sections(cfg: Mapping[str, Any], ours: Any, **others: Any) -> dict[str, Any]:
+    """`cfg`, with the ``WRITERS`` and ``WANDB`` of `ours`, in whatever case it spelled them."""
+    sections = {"WRITERS": ours.WRITERS, "WANDB": ours.WANDB} | others
+    return {
+        key: plain(value) for key, value in cfg.items() if str(key).upper() not in sections
+    } | sections
 
 
 class Run(EventStorage):
@@ -76,14 +92,15 @@ class Run(EventStorage):
         super().__exit__(exc_type, error, traceback)
         self._close()
 
-    def _open(self) -> None:
+    def _open(self, reduce_ranks: bool = True) -> None:
         """Claim the folder and make the writers. Front ends do this without entering."""
         if self._group is not None:
             raise RuntimeError("a run can be entered once; call open_run again")
         settings = self._settings
         with ExitStack() as stack:
             stack.enter_context(own_folder(settings.folder(), self.iter > 0, settings.source))
-            stack.enter_context(across_ranks(self._feed, "run"))
+            if reduce_ranks:
+                stack.enter_context(across_ranks(self._feed, "run"))
             writers = [*self._as_current(lambda: build_all(settings)), *self._own_writers]
             self._group = WriterGroup(writers, default_period=settings.period)
             stack.callback(self._as_current, self._group.close)

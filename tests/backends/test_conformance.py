@@ -153,7 +153,7 @@ def test_every_form_of_an_image_gives_the_same_pixels(run, backend, tmp_path, wa
         storage.put_image("mask", hwc[:, :, 0] > 99)
     images = backend.read(tmp_path).images
     for name in forms:
-        np.testing.assert_array_equal(images[name, 3], hwc, name)
+        np.testing.assert_array_equal(images[backend.legal(name), 3], hwc, name)
     np.testing.assert_array_equal(images["mask", 0], (hwc[:, :, 0] > 99) * 255)
     assert not warnings
 

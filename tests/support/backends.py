@@ -12,6 +12,7 @@ class Backend:
     make: Callable
     read: Callable
     has_media: bool
+    legal: Callable = str
 
 
 def _json(folder, window_size=20, rules=None):
@@ -22,8 +23,13 @@ def _wandb(folder, window_size=20, rules=()):
     return writers.WandbWriter(window_size, rules, dir=folder)
 
 
+def _mlflow(folder, window_size=20, rules=None):
+    return writers.MLflowWriter(window_size, rules, readers.mlflow_store(), "tests", dir=folder)
+
+
 BACKENDS = {
     "json": Backend(_json, readers.read_json, False),
     "tensorboard": Backend(writers.TensorboardWriter, readers.read_tensorboard, True),
     "wandb": Backend(_wandb, readers.read_wandb, True),
+    "mlflow": Backend(_mlflow, readers.read_mlflow, True, lambda name: name.replace(";", "_")),
 }

@@ -1,8 +1,12 @@
 """Each back end read as its own tools read it, into one shape."""
 
+import atexit
+import functools
 import io
 import json
+import shutil
 import struct
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -142,6 +146,42 @@ def read_wandb(folder):
     shown = Shown()
     for run in wandb_runs(folder):
         add_wandb_rows(shown, run.rows, lambda path, run=run: (run.files / path).read_bytes())
+    return shown
+
+
+@functools.cache
+def mlflow_store():
+    """One real SQLite store for the process, since making one takes seconds."""
+    import mlflow
+
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, True)
+    uri = f"sqlite:///{folder}/mlflow.db"
+    mlflow.MlflowClient(uri).create_experiment("tests", f"{folder}/artifacts")
+    return uri
+
+
+def mlflow_run(folder, store=None):
+    import mlflow
+
+    client = mlflow.MlflowClient(store or mlflow_store())
+    return client, client.get_run((Path(folder) / "mlflow-run-id").read_text())
+
+
+def read_mlflow(folder, store=None):
+    (client, run), shown = mlflow_run(folder, store), Shown()
+    for name in run.data.metrics:
+        shown.scalars += [
+            (name, m.step, m.value) for m in client.get_metric_history(run.info.run_id, name)
+        ]
+    with tempfile.TemporaryDirectory() as copy:
+        media = Path(client.download_artifacts(run.info.run_id, "", copy), "media")
+        for file in (path for path in media.rglob("*") if path.is_file()):
+            key = str(file.parent.relative_to(media)), int(file.stem.split("_")[0])
+            if file.suffix == ".png":
+                shown.images[key] = decode(file.read_bytes())
+            elif file.suffix == ".json" and "counts" in (bins := json.loads(file.read_bytes())):
+                shown.histograms[key] = (sum(bins["counts"]), bins["min"], bins["max"])
     return shown
 
 

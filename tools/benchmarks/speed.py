@@ -99,7 +99,7 @@ def importing(folder: str, module: str) -> Result:
 def training_step(folder: str, device: str = "cpu") -> Result:
     """A step of about 20 ms on one thread, in alternating blocks with and without logging.
 
-    A block ends when the writers are idle, so all of their work falls within the logged ones.
+    The media come at a block's start, so their encoding falls within it.
     """
     torch.set_num_threads(1)
     layers = [layer for _ in range(4) for layer in (torch.nn.Linear(512, 512), torch.nn.ReLU())]
@@ -111,36 +111,47 @@ def training_step(folder: str, device: str = "cpu") -> Result:
         torch.randn(1_000_000, device=device),
     )
 
+    in_calls: list[float] = []
+
     def block(storage: Any, steps: int, read: bool = False) -> float:
-        start = time.perf_counter()
+        start, calls = time.perf_counter(), 0.0
         for step in range(steps):
             optimizer.zero_grad()
             loss = model(batch).square().mean()
             loss.backward()
             optimizer.step()
             if storage:
+                called = time.perf_counter()
                 storage.put_scalar("loss", loss.item() if read else loss)
                 storage.put_scalars(**next(data))
                 if step == 0:
                     storage.put_image("image", image)
                     storage.put_histogram("histogram", values)
                 storage.step()
+                calls += time.perf_counter() - called
         loss.item()
+        in_calls.extend([calls / steps] if storage and not read else [])
         return (time.perf_counter() - start) / steps
 
     batch = torch.randn(64, 512, device=device)
     for _ in range(4):
         batch = torch.randn(int(len(batch) * 0.02 / block(None, 10)), 512, device=device)
-    times: dict[str, list[float]] = {"bare": [], "ours": [], "item": []}
+    kinds = ["bare", "ours", *["item"] * (device != "cpu")]
+    times: dict[str, list[float]] = {kind: [] for kind in kinds}
     with writers.open_run(folder) as storage:
-        for _ in range(15):
-            for kind in times if device != "cpu" else ("bare", "ours"):
+        for turn in range(31):
+            for kind in kinds[:: 1 if turn % 2 else -1]:
                 times[kind].append(block(None if kind == "bare" else storage, 100, kind == "item"))
                 storage._write(wait=True)
-    medians = {kind: statistics.median(each) for kind, each in times.items() if each}
-    pairs = [ours / bare for ours, bare in zip(times["ours"], times["bare"], strict=True)]
-    low, middle, high = statistics.quantiles(pairs)
-    return medians | {"ratio": middle, "low": low, "high": high}
+    # The first turn imports the encoders.
+    pairs = [ours / bare for ours, bare in zip(times["ours"][1:], times["bare"][1:], strict=True)]
+    error = statistics.stdev(pairs) / len(pairs) ** 0.5
+    medians = {kind: statistics.median(each) for kind, each in times.items()}
+    return medians | {
+        "ratio": statistics.mean(pairs),
+        "error": error,
+        "calls": statistics.median(in_calls),
+    }
 
 
 def two_ranks(folder: str, library: str) -> Result:

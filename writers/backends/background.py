@@ -4,7 +4,6 @@ import shlex
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,12 +11,15 @@ from writers.backends.batch import Batch
 from writers.backends.delivery import Origin
 from writers.backends.naming import Naming
 from writers.backends.queued import QueuedWriter
-from writers.backends.resume import Held, SeenAttempt, Superseded, refill
+from writers.backends.remote import RemoteFolder
+from writers.backends.resume import Held, Superseded
 from writers.backends.retry import TRIES
-from writers.backends.view import View
+from writers.backends.timeline import Timeline
 from writers.checks import whole_number
 from writers.events.cut import Cut
-from writers.record.replay import Replay, Restart
+from writers.notices import describe, logger
+from writers.record.layout import RecordError
+from writers.record.replay import Replay
 from writers.rules import Rules, check_rules
 
 _LATER_OFFERS = 3
@@ -39,6 +41,7 @@ class BackgroundWriter(QueuedWriter):
     _reserved_names: tuple[str, ...] = ("iteration",)
     _is_local = False
     _destination: Path | None = None  # a file or folder from which `_rewind` can remove events
+    _remote: RemoteFolder | None = None  # where that is uploaded to
     _sync_name: str | None = None
 
     def __init__(self, window_size: int = 20, rules: Rules | None = None) -> None:
@@ -47,10 +50,8 @@ class BackgroundWriter(QueuedWriter):
             type(self).__name__, check_rules(rules), self._legal_name, self._reserved_names
         )
         self._origin: Origin | None = None
-        self._view = View(self._window_size, self._naming, self._takes_media)
-        self._unrewound: Held | None = None
-        self._restart: Restart | None = None
-        self._replayed = 0
+        self._timeline: Timeline | None = None
+        self._events_offered = 0
         self._set_aside: deque[tuple[Batch, int]] = deque()
         self._set_aside_bytes = self._batches_lost = 0
         super().__init__()
@@ -82,96 +83,47 @@ class BackgroundWriter(QueuedWriter):
     def _sync_destination(self) -> None:
         """Make what was written durable."""
 
+    def _close_destination(self, failed: bool) -> None:
+        """`failed` says that training crashed."""
+
     # Delivery
 
     def _deliver(self, origin: Origin, cuts: Iterator[Cut]) -> None:
-        if origin is not self._origin:
+        if origin is not self._origin or self._timeline is None:
+            self._origin, self._timeline = origin, self._open_timeline(origin.resume_step > 0)
             cuts = iter(first := list(cuts))
-            self._begin(origin, first)
+            try:
+                self._timeline.start(origin, first)
+            except (OSError, RecordError) as error:  # the new events must go out all the same
+                logger.warning(f"{type(self).__name__} can't catch up. {describe(error)}")
         for cut in cuts:
-            if self._restart:
-                self._supersede_again(self._restart, cut)
-            self._view.add(cut, self._unrewound)
-        self._offer(self._view.batch())
+            self._timeline.add(cut)
+        self._timeline.write()
+        if self._remote and self._remote.is_due():
+            self._persist(self._remote.upload)
+
+    def _sync(self, run: Path, replay: Replay, advance: Callable[[int], None]) -> None:
+        """On the thread: what `writers sync` does."""
+        self._open_timeline(True).sync(run, replay, advance)
+
+    def _open_timeline(self, resuming: bool) -> Timeline:
+        if self._remote:
+            self._persist(self._remote.download)
+        self._persist(partial(self._open_destination, resuming))
+        return Timeline(
+            self._window_size,
+            self.period,
+            self._naming,
+            self._takes_media,
+            Path("/", self._remote.url) if self._remote else self._destination,
+            rewind=lambda superseded: self._persist(partial(self._rewind, superseded)),
+            offer=self._offer,
+        )
 
     def _persist(self, action: Callable[[], T]) -> T | None:
         results: list[T] = []
         self._running.retry.run(lambda: results.append(action()), self._outages)
         return results[0] if results else None
-
-    # Resume
-
-    def _begin(self, origin: Origin, first_cuts: list[Cut]) -> None:
-        self._origin, step, record = origin, origin.resume_step, origin.feed.record
-        self._view = View(self._window_size, self._naming, self._takes_media)
-        self._unrewound = self._restart = None
-        self._persist(partial(self._open_destination, step > 0))
-        if step:
-            restart = Restart.of(step, first_cuts)
-            run, attempt = (record.folder, record.attempt) if record else (None, None)
-            held = self._catch_up(run, Replay(run, attempt) if run else None, attempt, restart)
-            self._restart, self._unrewound = restart, None if self._destination else held
-        elif record and self._destination:
-            SeenAttempt(record.folder, self._destination).write(record.attempt)
-
-    def _sync(self, run: Path, replay: Replay, advance: Callable[[int], None]) -> None:
-        """On the thread: what `writers sync` does."""
-
-        def offer(batch: Batch) -> None:
-            self._replayed += len(batch.media) + sum(len(row.names) for row in batch.rows)
-            self._offer(batch)
-
-        self._persist(partial(self._open_destination, True))
-        last = replay.attempts[-1].number if replay.attempts else None
-        held = self._rewind_to(run, replay, last, None) or {}
-        attempts = (cuts for _, cuts in replay.standing(None, advance))
-        refill(self._view, attempts, held, self.period, self._window_size, offer)
-        offer(self._view.batch())
-
-    def _catch_up(
-        self, run: Path | None, replay: Replay | None, attempt: int | None, restart: Restart
-    ) -> Held | None:
-        held = self._rewind_to(run, replay, attempt, restart)
-        if replay:
-            attempts = (cuts for _, cuts in replay.standing(restart))
-            refill(self._view, attempts, held, self.period, self._window_size, self._offer)
-        return held
-
-    def _rewind_to(
-        self, run: Path | None, replay: Replay | None, attempt: int | None, restart: Restart | None
-    ) -> Held | None:
-        """Apply `restart`, and those of earlier attempts that this back end was down for."""
-        seen = SeenAttempt(run, self._destination) if run and self._destination else None
-        last_seen = seen.read() if seen else None
-        attempts = replay.attempts if replay and last_seen is not None else []
-        missed = [each.restart for each in attempts if each.number > (last_seen or 0)]
-        earliest = Restart.earliest([restart, *missed])
-        superseded = None
-        if earliest and self._destination:
-            self._name_in_order(replay)
-            superseded = Superseded.by(earliest, self._naming)
-        held = self._persist(partial(self._rewind, superseded))
-        if seen and attempt is not None:
-            seen.write(attempt)
-        return held
-
-    def _name_in_order(self, replay: Replay | None) -> None:
-        """Where two names collide the first wins, so meet them as the run's first write did."""
-        for attempt in replay.attempts[:1] if replay else ():
-            for cut in islice(attempt.read(lambda _: None), 1):
-                self._view.has_news(cut, {})
-
-    def _supersede_again(self, restart: Restart, cut: Cut) -> None:
-        """A name of the restart's own step may be put again after the first write."""
-        step = restart.step
-        if again := Restart.of(step, [cut]).again - restart.again:
-            self._restart = Restart(step, restart.again | again)
-            self._view.forget([name for name, kind in again if kind == "scalar"], step)
-            if self._destination:
-                names = Superseded.by(Restart(step, again), self._naming).names
-                self._persist(partial(self._rewind, Superseded(step, names, onwards=False)))
-        if cut.step > step + self._window_size:
-            self._restart = None
 
     # Batches that fail
 
@@ -179,6 +131,7 @@ class BackgroundWriter(QueuedWriter):
         """A batch that keeps failing is set aside, so that it can't hold up the ones behind it."""
         if not batch:
             return
+        self._events_offered += len(batch.media) + sum(len(row.names) for row in batch.rows)
         retry = self._running.retry
         tries = 1 if retry.error and self._set_aside else TRIES
         if retry.run(partial(self.write_batch, batch), self._outages, tries):
@@ -207,17 +160,26 @@ class BackgroundWriter(QueuedWriter):
             self._offer_again()
         error = retry.error
         retry.run(self._sync_destination, self._outages)
+        if self._remote:
+            self._persist(self._remote.upload)
         if self._set_aside:
             retry.error = error or RuntimeError("a batch keeps failing")
 
     def _settle(self, deadline: float) -> str | None:
         """Without a record, local files are all that a kill leaves."""
         origin = self._running.origin
-        if self._is_local and origin and not origin.feed.record:
+        if self._is_local and not self._remote and origin and not origin.feed.record:
             return None if self._running.flush(deadline) else type(self).__name__
         return None
 
+    def _release(self, failed: bool) -> None:
+        self._close_destination(failed)
+        if self._remote and not self._running.retry.abandoned:
+            self._remote.remove_local()
+
     def _losses(self) -> list[str]:
+        if self._remote and self._remote.local.exists():
+            return [f"the files in {self._remote.local} to {self._remote.url}"]
         lost = self._batches_lost + len(self._set_aside)
         return [f"{lost:,} {'batch' if lost == 1 else 'batches'} that kept failing"] if lost else []
 

@@ -14,6 +14,7 @@ from writers.events.cut import Cut
 from writers.events.feed import Feed
 from writers.events.history import Histories, History
 
+LOGGER_NAME = "detectron2.utils.events"
 _ETA_WINDOW = 1000
 
 
@@ -34,7 +35,7 @@ class CommonMetricPrinter(QueuedWriter):
     _takes_every_cut = True
 
     def __init__(self, max_iter: int | None = None, window_size: int = 20) -> None:
-        self.logger = logging.getLogger("detectron2.utils.events")
+        self.logger = logging.getLogger(LOGGER_NAME)
         self._max_iter = None if max_iter is None else whole_number("max_iter", max_iter, 0)
         self._window_size = whole_number("window_size", window_size)
         self._last_write: tuple[int, float] | None = None
@@ -106,7 +107,8 @@ class CommonMetricPrinter(QueuedWriter):
         line = " "
         if eta is not None and math.isfinite(eta):
             line += f"eta: {datetime.timedelta(seconds=int(eta))}  "
-        line += f"iter: {step}  {shown('loss')}  {shown('[metric]')}  "
+        losses = shown("loss")
+        line += f"iter: {step}  {losses}  {shown('[metric]')}  "
         if timing := histories.get("time"):
             line += f"time: {timing.global_avg():.4f}  last_time: {timing.latest():.4f}  "
         if loading := histories.get("data_time"):
@@ -116,10 +118,7 @@ class CommonMetricPrinter(QueuedWriter):
         torch = sys.modules.get("torch")
         if torch and torch.cuda.is_available():
             line += f"max_mem: {torch.cuda.max_memory_allocated() / 2**20:.0f}M"
-        self._emit(line)
-
-    def _emit(self, line: str) -> None:
         if self.logger.hasHandlers():
-            self.logger.info(line)
+            self.logger.info(line, extra={"losses": losses})  # for the progress bar
         else:  # nobody has set up logging, which would swallow the line
             print(line, flush=True)

@@ -9,8 +9,9 @@ from typing import Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row, as_records
+from writers.backends.remote import RemoteFolder
 from writers.backends.resume import Held, Superseded
-from writers.files import AppendFile, Edit, PathLike, revise, writable_folder
+from writers.files import AppendFile, Edit, PathLike, is_url, revise, writable_folder
 from writers.ranks import get_rank
 from writers.record.metrics_file import parse_row, step_of
 from writers.rules import Rules
@@ -19,7 +20,7 @@ _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
 
 
 class JSONWriter(BackgroundWriter):
-    """Appends scalars to a file of JSON lines::
+    """Appends scalars to a file of JSON lines, on disk or at an fsspec URL::
 
         $ jq -c '{iteration, total_loss}' metrics.json
         {"iteration":19,"total_loss":1.92}
@@ -35,6 +36,10 @@ class JSONWriter(BackgroundWriter):
     def __init__(
         self, json_file: PathLike, window_size: int = 20, rules: Rules | None = None
     ) -> None:
+        if is_url(json_file) and get_rank() == 0:
+            url, _, name = str(json_file).rpartition("/")
+            self._remote = RemoteFolder(url, [name, _superseded_file(Path(name)).name])
+            json_file = self._remote.local / name
         self._path = Path(json_file).expanduser().absolute()
         self._destination = self._path
         self._file: AppendFile | None = None
@@ -51,7 +56,7 @@ class JSONWriter(BackgroundWriter):
 
     def _open_destination(self, resuming: bool) -> None:
         """A half-written last line would swallow the next row."""
-        self._release(False)
+        self._close_destination(False)
         with open(self._path, "a+b") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
             is_torn = file.read(1) not in (b"", b"\n")
@@ -59,20 +64,23 @@ class JSONWriter(BackgroundWriter):
             self._rewind(None)
 
     def _rewind(self, superseded: Superseded | None) -> Held:
-        self._release(False)
+        self._close_destination(False)
         held: dict[str, int] = {}
-        aside = self._path.with_name(f"{self._path.stem}.superseded{self._path.suffix}")
-        revise(self._path, _edits(self._path, superseded, held), aside)
+        revise(self._path, _edits(self._path, superseded, held), _superseded_file(self._path))
         return held
 
     def _sync_destination(self) -> None:
         if self._file:
             self._file.sync()
 
-    def _release(self, failed: bool) -> None:
+    def _close_destination(self, failed: bool) -> None:
         if self._file:
             self._file.close()
             self._file = None
+
+
+def _superseded_file(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.superseded{path.suffix}")
 
 
 def _edits(path: Path, superseded: Superseded | None, held: dict[str, int]) -> Iterator[Edit]:

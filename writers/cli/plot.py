@@ -40,6 +40,7 @@ def draw(loaded: list[Curves], names: list[str]) -> Any:
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
+    names = [name for name in names if name.removeprefix("val/") not in set(names) - {name}]
     columns = min(len(names), max(2 if len(names) == 4 else 3, math.isqrt(len(names))))
     rows = math.ceil(len(names) / columns)
     figure = Figure((max(4.2 * columns, 6), 2.9 * rows + 0.5), layout="constrained")
@@ -53,6 +54,14 @@ def draw(loaded: list[Curves], names: list[str]) -> Any:
         for number, each in enumerate(loaded):
             if name in each.by_name:
                 has_non_finite |= _draw_curve(chart, *each.by_name[name], f"C{number}")
+                if validation := each.by_name.get(f"val/{name}"):  # on the training curve's chart
+                    _draw_curve(chart, *validation, f"C{number}", "--")
+                    chart.set_title(
+                        f"{printable(name)} (dashed: val)",
+                        parse_math=False,
+                        fontsize=11,
+                        loc="left",
+                    )
                 for step in filter(None, resumes[number]):
                     chart.axvline(step, color=f"C{number}", linestyle=":", linewidth=1)
     legend = [(each.label, Line2D([], [], color=f"C{n}")) for n, each in enumerate(loaded)]
@@ -69,7 +78,9 @@ def draw(loaded: list[Curves], names: list[str]) -> Any:
     return figure
 
 
-def _draw_curve(chart: Any, steps: np.ndarray, values: np.ndarray, colour: str) -> bool:
+def _draw_curve(
+    chart: Any, steps: np.ndarray, values: np.ndarray, colour: str, style: str = "-"
+) -> bool:
     """Say whether any value isn't finite. Those are marked along the top."""
     finite = np.isfinite(values)
     if not finite.all():
@@ -78,12 +89,14 @@ def _draw_curve(chart: Any, steps: np.ndarray, values: np.ndarray, colour: str) 
         chart.plot(bad, np.ones(len(bad)), "x", color=colour, transform=top, clip_on=False)
     steps, values = steps[finite], values[finite]
     if len(steps) <= _POINTS:
-        chart.plot(steps, values, color=colour, marker="." if len(steps) < 30 else "")
+        chart.plot(
+            steps, values, color=colour, linestyle=style, marker="." if len(steps) < 30 else ""
+        )
     else:
         starts = curves.split(steps, _POINTS)
         middles = (steps[starts] + np.maximum.reduceat(steps, starts)) / 2
         low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
         chart.fill_between(middles, low, high, color=colour, alpha=0.3, linewidth=0.8)
         medians = [np.median(stretch) for stretch in np.split(values, starts[1:])]
-        chart.plot(middles, medians, color=colour, linewidth=1.3)
+        chart.plot(middles, medians, color=colour, linestyle=style, linewidth=1.3)
     return not finite.all()

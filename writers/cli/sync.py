@@ -24,7 +24,7 @@ _GIVE_UP_AFTER_S = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run's folder")
-    add("--to", required=True, metavar="BACKEND", help="json, tensorboard or wandb")
+    add("--to", required=True, metavar="BACKEND", help="json, tensorboard, wandb or mlflow")
     add("-o", "--output", metavar="FOLDER", help="where the back end's files go; default: RUN")
     add("--config-file", metavar="FILE", help="WRITERS and WANDB to use over the run's own")
     add("opts", nargs="*", metavar="KEY VALUE", help="overrides, such as WANDB.PROJECT digits")
@@ -46,13 +46,18 @@ def run(args: argparse.Namespace) -> None:
         is_complete = _replay(writer, recorded.path, replay, name)
     if not is_complete:
         raise SystemExit(f"error: {name} did not take everything. Mend the cause, and sync again.")
-    print(f"{name} is up to date: {writer._replayed:,} events added.")
+    print(f"{name} is up to date: {writer._events_offered:,} events added.")
 
 
 def _settings(config: dict[str, Any], output: Path, args: argparse.Namespace) -> Settings:
     cfg = get_cfg()
     for layer in [config, *(read_file(args.config_file) if args.config_file else [])]:
-        merge(cfg, {key: look_up(layer, key) for key in ("WRITERS", "WANDB")})
+        sections = {key: look_up(layer, key) or {} for key in ("WRITERS", "WANDB")}
+        if layer is config:  # another package's back end need not be installed here
+            sections["WRITERS"] = {
+                k: v for k, v in sections["WRITERS"].items() if k.upper() in cfg.WRITERS
+            }
+        merge(cfg, sections)
     merge_words(cfg, args.opts)
     cfg.WRITERS.BACKENDS = []  # the run's own need not be installed here
     ours = {"WRITERS": plain(cfg.WRITERS), "WANDB": plain(cfg.WANDB), "OUTPUT_DIR": str(output)}

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from writers.backends.console import LOGGER_NAME
 from writers.cli.errors import one_line_errors
 from writers.config import get_cfg, setup_wandb
 from writers.config.build import check_all
@@ -141,7 +142,7 @@ def _owned_folder(settings: Settings, resuming: bool) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(own_folder(settings.folder(), resuming, settings.source))
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
         yield
 
@@ -150,7 +151,7 @@ def _log_to(file: Path) -> None:
     handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout), logging.FileHandler(file)]
     for handler in handlers:
         handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S"))
-        for name in ("writers", "detectron2.utils.events", "fvcore"):
+        for name in ("writers", LOGGER_NAME, "fvcore"):
             logging.getLogger(name).addHandler(handler)
             logging.getLogger(name).setLevel(logging.INFO)
 

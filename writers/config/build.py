@@ -1,5 +1,6 @@
 """`build_writers`."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from writers import shutdown
 from writers.backends.console import CommonMetricPrinter
 from writers.backends.json import JSONWriter
+from writers.backends.mlflow import MLflowWriter
 from writers.backends.queued import QueuedWriter
 from writers.backends.record import RecordWriter
 from writers.backends.tensorboard.writer import TensorboardWriter
@@ -15,6 +17,7 @@ from writers.config.settings import Backend, Settings, config_errors
 from writers.config.wandb import init_arguments
 from writers.events.writer import EventWriter
 from writers.ranks import get_rank
+from writers.registry import added_backends
 
 
 def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
@@ -51,14 +54,24 @@ def build_one(settings: Settings, backend: Backend) -> EventWriter:
 
 
 def _make(settings: Settings, backend: Backend) -> EventWriter:
-    view: dict[str, Any] = {"window_size": backend.window, "rules": backend.rules} | backend.options
-    if backend.name == "console":
-        return CommonMetricPrinter(settings.max_iter, backend.window)
-    if backend.name == "record":
-        return RecordWriter(settings.folder())
-    if backend.name == "json":
-        return JSONWriter(os.path.join(settings.folder(), "metrics.json"), **view)
-    if backend.name == "tensorboard":
-        subfolder = view.pop("subfolder", "")
-        return TensorboardWriter(os.path.join(settings.folder(), subfolder), **view)
-    return WandbWriter(**view, **(init_arguments(settings) if get_rank() == 0 else {}))
+    options: dict[str, Any] = {"window_size": backend.window, "rules": backend.rules}
+    options |= backend.options
+    match backend.name:
+        case "console":
+            return CommonMetricPrinter(settings.max_iter, backend.window)
+        case "record":
+            return RecordWriter(settings.folder())
+        case "json":
+            folder = options.pop("url", None) or settings.folder()
+            return JSONWriter(os.path.join(folder, "metrics.json"), **options)
+        case "tensorboard":
+            folder = options.pop("url", None) or settings.folder()
+            return TensorboardWriter(os.path.join(folder, options.pop("subfolder", "")), **options)
+        case "wandb":
+            return WandbWriter(**options, **(init_arguments(settings) if get_rank() == 0 else {}))
+        case "mlflow":
+            return MLflowWriter(dir=settings.output_dir, **options)
+    added = added_backends()[backend.name]()
+    if "output_dir" in inspect.signature(added).parameters:
+        options.setdefault("output_dir", settings.folder())
+    return added(**options)

@@ -9,7 +9,9 @@ from writers.config.merge import merge, merge_words
 from writers.config.parse import read_file
 from writers.events.feed import MAX_BACKLOG_MB
 from writers.files import PathLike
+from writers.registry import added_backends
 
+BUILT_IN_BACKENDS = ("console", "json", "tensorboard", "wandb", "mlflow", "record")
 _OVERRIDES = {"RULES": None, "PERIOD": None, "WINDOW": None}
 
 WRITERS: dict[str, Any] = {
@@ -20,10 +22,22 @@ WRITERS: dict[str, Any] = {
     "METRICS": [],
     "MAX_BACKLOG_MB": MAX_BACKLOG_MB,
     "CONSOLE": {"PERIOD": None, "WINDOW": None},
-    "JSON": _OVERRIDES,
-    "TENSORBOARD": _OVERRIDES | {"SPLIT": None, "SUBFOLDER": None},
+    "JSON": _OVERRIDES | {"URL": None},
+    "TENSORBOARD": _OVERRIDES | {"SPLIT": None, "SUBFOLDER": None, "URL": None},
     "WANDB": _OVERRIDES | {"IMAGE_KEY": None},
+    "MLFLOW": _OVERRIDES | dict.fromkeys(["TRACKING_URI", "EXPERIMENT_NAME", "RUN_NAME", "RUN_ID"]),
     "RECORD": {},
+    "MONITORS": {
+        "VAL_LOSS_PERIOD": 0,
+        "VAL_LOSS_BATCHES": 8,
+        "NORM_PERIOD": 0,
+        "HISTOGRAM_PERIOD": 0,
+        "SYSTEM_PERIOD": 0,
+        "ALERTS": False,
+        "SPIKE_FACTOR": 4.0,
+        "STALL_SECONDS": 300.0,
+        "PROGRESS_BAR": False,
+    },
 }
 
 # Any argument of wandb.init may be added. These are declared so that plain yacs takes them too.
@@ -63,6 +77,9 @@ def add_writers_config(cfg: CfgNode) -> CfgNode:
     """Add ``WRITERS`` and ``WANDB`` to any yacs config. Keys that it has stay as they are."""
     _add_missing(cfg, {"WRITERS": WRITERS, "WANDB": WANDB})
     cfg.WANDB.set_new_allowed(True)
+    for name in added_backends().keys() - set(BUILT_IN_BACKENDS):
+        _add_missing(cfg.WRITERS, {name.upper(): _OVERRIDES})
+        cfg.WRITERS[name.upper()].set_new_allowed(True)  # its constructor's arguments
     return cfg
 
 

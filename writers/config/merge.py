@@ -14,7 +14,7 @@ _BOOLS |= {"false": False, "no": False, "off": False, "0": False}
 
 # A value of the right type for those of our keys whose default is None.
 _TEXT_KEYS = "PROJECT NAME ENTITY ID GROUP JOB_TYPE NOTES MODE DIR RESUME_FROM FORK_FROM"
-_TEXT_KEYS += " IMAGE_KEY SUBFOLDER"
+_TEXT_KEYS += " IMAGE_KEY SUBFOLDER URL TRACKING_URI EXPERIMENT_NAME RUN_NAME RUN_ID"
 _LIST_KEYS = "RULES METRICS TAGS CONFIG_SECTIONS CONFIG_EXCLUDE_KEYS CONFIG_INCLUDE_KEYS"
 _LIKE: dict[str, Any] = {"PERIOD": 0, "WINDOW": 0}
 _LIKE |= dict.fromkeys(_TEXT_KEYS.split(), "") | {key: [""] for key in _LIST_KEYS.split()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from writers.checks import suggest
 from writers.config.parse import ConfigError
+from writers.registry import added_rules
 from writers.rules import CONDITIONS, OPERATIONS, BaseRule, Rule, check_rules
 
 _COMBINE = {"All": operator.and_, "Any": operator.or_}
@@ -43,7 +44,7 @@ def _pair(spec: Any) -> tuple[Rule, Rule]:
 
 def _condition(spec: Any) -> BaseRule:
     name, arguments = _name_and_arguments(spec, [*CONDITIONS, *_COMBINE, "Not"])
-    if name in CONDITIONS:
+    if name not in (*_COMBINE, "Not"):
         return _make(name, arguments, CONDITIONS)
     if not arguments:
         raise ValueError(f"{name} needs conditions, as in {{{name}: [{{IsIn: loss}}]}}")
@@ -52,7 +53,8 @@ def _condition(spec: Any) -> BaseRule:
     return ~combined if name == "Not" else combined
 
 
-def _name_and_arguments(spec: Any, valid: Any) -> tuple[str, Any]:
+def _name_and_arguments(spec: Any, built_in: Any) -> tuple[str, Any]:
+    valid = [*built_in, *added_rules()]
     if isinstance(spec, Mapping) and len(spec) != 1:
         raise ValueError(f"{dict(spec)} must name one rule; join conditions with All or Any")
     name, arguments = next(iter(spec.items())) if isinstance(spec, Mapping) else (spec, None)
@@ -62,9 +64,10 @@ def _name_and_arguments(spec: Any, valid: Any) -> tuple[str, Any]:
     raise ValueError(f"{name!r} is not a rule that can stand here. {suggest(name, valid)}")
 
 
-def _make(name: str, arguments: Any, rules: Mapping[str, Any]) -> BaseRule:
+def _make(name: str, arguments: Any, built_in: Mapping[str, Any]) -> BaseRule:
+    rule = built_in.get(name) or added_rules()[name]()
     if isinstance(arguments, Mapping):
-        return rules[name](**{str(key).lower(): value for key, value in arguments.items()})
+        return rule(**{str(key).lower(): value for key, value in arguments.items()})
     if not isinstance(arguments, list | tuple):
         arguments = [] if arguments is None else [arguments]
-    return rules[name](*arguments)
+    return rule(*arguments)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from writers.checks import one_of, whole_number
-from writers.config.defaults import WRITERS, get_cfg
+from writers.config.defaults import BUILT_IN_BACKENDS, get_cfg
 from writers.config.merge import merge
 from writers.config.parse import ConfigError
 from writers.config.rules import lower_keys, read_rules
 from writers.events.names import check_definition
+from writers.registry import added_backends
 from writers.rules import Rule
 
 _METRIC_KEYS = ("match", "reduce", "axis", "across_ranks")
@@ -43,11 +44,12 @@ class Settings:
             self.max_backlog_mb = whole_number("WRITERS.MAX_BACKLOG_MB", section.MAX_BACKLOG_MB)
             names = dict.fromkeys(str(name).lower() for name in section.BACKENDS)
             self.backends = [self.backend(name) for name in names]
+            self.monitors = _check_monitors(section.MONITORS)
         with config_errors("WRITERS.METRICS: "):
             self.metrics = [_metric(spec) for spec in section.METRICS or ()]
 
     def backend(self, name: str, asked_by: str = "WRITERS.BACKENDS") -> Backend:
-        known = [key.lower() for key, value in WRITERS.items() if isinstance(value, dict)]
+        known = [*BUILT_IN_BACKENDS, *added_backends()]
         where = f"WRITERS.{one_of(asked_by, name, known).upper()}"
         shared = self.cfg.WRITERS
         own = {key: value for key, value in shared[name.upper()].items() if value is not None}
@@ -97,6 +99,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [plain(item) for item in value]
     return value
+
+
+def _check_monitors(monitors: Any) -> Any:
+    for key, value in monitors.items():
+        where = f"WRITERS.MONITORS.{key}"
+        if key.endswith(("_PERIOD", "_BATCHES")):
+            whole_number(where, value, 0 if key.endswith("_PERIOD") else 1)
+        elif isinstance(value, float) and not value > 0:
+            raise ValueError(f"{where} must be above 0, not {value}")
+    return monitors
 
 
 def _metric(spec: Any) -> dict[str, Any]:

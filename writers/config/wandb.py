@@ -7,6 +7,7 @@ from typing import Any
 from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.files import is_url
 from writers.notices import describe, logger
 from writers.ranks import get_rank
 
@@ -37,7 +38,7 @@ def init_arguments(settings: Settings, config_file: str | None = None) -> dict[s
     arguments = {key.lower(): value for key, value in section.items() if value is not None}
     names = [arguments.get("name"), config_file and os.path.basename(config_file)]
     arguments["name"] = "_".join(filter(None, names)) or None
-    if settings.output_dir and "://" not in settings.folder():
+    if settings.output_dir and not is_url(settings.folder()):
         arguments.setdefault("dir", settings.folder())
     if "settings" in arguments and isinstance(arguments["settings"], dict):
         arguments["settings"] = {key.lower(): v for key, v in arguments["settings"].items()}

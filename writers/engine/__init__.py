@@ -10,6 +10,7 @@ from writers.engine.hooks import (
     PeriodicCheckpointer,
     PeriodicWriter,
 )
+from writers.engine.monitors import build_monitors
 from writers.engine.trainer import SimpleTrainer, TrainerBase
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "PeriodicWriter",
     "SimpleTrainer",
     "TrainerBase",
+    "build_monitors",
     "hooks",
 ]

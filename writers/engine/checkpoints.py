@@ -11,7 +11,7 @@ from typing import Any
 
 from fvcore.common.checkpoint import PeriodicCheckpointer
 
-from writers.files import replacing
+from writers.files import is_url, replacing
 
 
 def make_safe(trainer: Any, before_save: Callable[[], object]) -> None:
@@ -83,7 +83,7 @@ class _AtomicPaths:
         self._paths = paths
 
     def open(self, path: str, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        if mode in ("w", "wb") and "://" not in str(path):
+        if mode in ("w", "wb") and not is_url(path):
             return replacing(path, mode)
         return self._paths.open(path, mode, *arguments, **options)
 

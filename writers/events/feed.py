@@ -120,6 +120,10 @@ class Feed:
         with self.lock:
             self.subscribers = [other for other in self.subscribers if other is not subscriber]
 
+    def write_all(self) -> None:
+        for subscriber in self.subscribers:
+            subscriber.write()
+
     def has_moved(self) -> bool:
         """Whether some loop steps this storage."""
         return self.step != self.start_iter

@@ -93,7 +93,7 @@ class EventStorage:
             self._put_checked({check_name(name): value}, smoothing_hint, cur_iter, weight)
 
     def put_scalars(
-        self, /, *, smoothing_hint: bool = True, cur_iter: int | None = None, **kwargs: Any
+        self, /, *, smoothing_hint: Any = True, cur_iter: Any = None, **kwargs: Any
     ) -> None:
         """Put several scalars: ``storage.put_scalars(loss=loss, accuracy=accuracy)``."""
         key = (self._scope.prefix, smoothing_hint, tuple(kwargs))

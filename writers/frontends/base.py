@@ -6,30 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from writers.config import get_cfg
-from writers.config.merge import merge
-from writers.config.settings import look_up, plain
+from writers.config.settings import look_up
 from writers.events.current import NoStorageError, get_event_storage, has_event_storage
 from writers.events.storage import EventStorage
 from writers.files import PathLike
-from writers.run import Run, open_run
+from writers.run import Run, open_without_console
 
 Self = TypeVar("Self", bound="FrontEnd")
 
 _WRITE_AFTER_S = 5
-
-
-def open_own_run(log_dir: PathLike, defaults: dict[str, Any], **run_options: Any) -> Run:
-    """A run that isn't the current storage. The caller has a console of its own."""
-    given, cfg = run_options.pop("cfg", None) or {}, get_cfg()
-    merge(cfg, {"WRITERS.BACKENDS": [name for name in cfg.WRITERS.BACKENDS if name != "console"]})
-    merge(cfg, defaults)
-    merge(cfg, {key: plain(look_up(given, key)) for key in ("WRITERS", "WANDB")})
-    others = {key: value for key, value in given.items() if key.upper() not in ("WRITERS", "WANDB")}
-    sections = {"WRITERS": cfg.WRITERS, "WANDB": cfg.WANDB}
-    run = open_run(log_dir, cfg=others | sections, **run_options)
-    run._open()
-    return run
 
 
 class FrontEnd:
@@ -45,7 +30,8 @@ class FrontEnd:
             # Names carry their mode or loader, which W&B's rule for losses would contradict.
             rules = look_up(run_options.get("cfg"), "WRITERS", "RULES")
             defaults |= {} if rules else {"WRITERS.WANDB.RULES": []}
-            self._run = open_own_run(log_dir, defaults, **run_options)
+            self._run = open_without_console(log_dir, defaults, **run_options)
+            self._run._open()
         self._last_storage: EventStorage | None = self._run
         self._ticks, self._write_time = 0, time.monotonic()
 
@@ -108,5 +94,4 @@ class FrontEnd:
         if self._run:
             self._run._write()
         elif not storage._feed.has_moved():
-            for subscriber in storage._feed.subscribers:
-                subscriber.write()
+            storage._feed.write_all()

@@ -111,7 +111,7 @@ class Decoder:
 
     def cut(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Cut:
         names, *others = batch.columns
-        _, indices, _, offsets, text = [*names.buffers(), *names.dictionary.buffers()]
+        indices, (_, offsets, text) = names.buffers()[1], names.dictionary.buffers()
         if self._key != (
             key := (bytes(offsets or b""), bytes(text or b""), details["definitions"])
         ):

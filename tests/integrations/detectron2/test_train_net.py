@@ -8,7 +8,7 @@ from detectron2.config import get_cfg
 from tests.support.detectron2_trainer import EVALUATIONS, make_cfg
 from tests.support.processes import ROOT, TRAIN_NET, run_python
 from tests.support.readers import assert_dashboards_agree, read_json, read_tensorboard
-from writers import add_writers_config
+from writers import add_writers_config, read_run
 from writers.cli.train import _detectron2_config
 from writers.config.settings import plain
 from writers.examples.detectron2_job import Trainer
@@ -17,10 +17,19 @@ SHAPES = (TRAIN_NET, "--config-file", ROOT / "configs/mask_rcnn_shapes.yaml")
 
 
 def test_a_real_mask_rcnn(tmp_path):
-    run_python(*SHAPES, cwd=tmp_path)
+    monitors = (
+        "{VAL_LOSS_PERIOD: 20, VAL_LOSS_BATCHES: 2, NORM_PERIOD: 20, SYSTEM_PERIOD: 20, ALERTS: on}"
+    )
+    run_python(*SHAPES, "WRITERS.MONITORS", monitors, cwd=tmp_path)
     folder = tmp_path / "output/shapes"
     assert read_json(folder).steps("segm/AP") == read_json(folder).steps("bbox/AP") == EVALUATIONS
     shown = read_tensorboard(folder)
+    shown.scalars += [
+        (f"val/{name}", *rest) for name, *rest in read_tensorboard(folder / "val").scalars
+    ]
+    for name in ("val/total_loss", "val/loss_mask", "norm/gradient", "system/samples_per_sec"):
+        assert shown.steps(name) == [19, 39]
+    assert list(read_run(folder).scalars("mask_rcnn/accuracy").step) == list(range(40))
     assert_dashboards_agree(folder, shown)
     assert sorted(s for name, s in shown.images if name.startswith("Left: GT b")) == [
         *range(0, 40, 5)

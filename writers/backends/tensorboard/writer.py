@@ -14,22 +14,25 @@ import numpy as np
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row
+from writers.backends.remote import RemoteFolder
 from writers.backends.resume import Held, Superseded
 from writers.checks import one_of
 from writers.events.media.base import Media
-from writers.files import AppendFile, PathLike, writable_folder
+from writers.files import AppendFile, PathLike, is_url, writable_folder
 from writers.notices import Notices
 from writers.ranks import get_rank
 from writers.rules import Rules
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
+EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
+SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv")
 _NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
 
 
 class TensorboardWriter(BackgroundWriter):
-    """Writes every kind of event to TensorBoard's files in `log_dir`.
+    """Writes every kind of event to TensorBoard's files in `log_dir`, a folder or an fsspec URL.
 
     Args:
         split: first path parts that become sub-runs. With ``("train", "val")``, ``train/loss``
@@ -61,6 +64,9 @@ class TensorboardWriter(BackgroundWriter):
         self._split = _check_split(split)
         self._suffix = str(kwargs.get("filename_suffix") or "")
         self._purge_step: int | None = kwargs.get("purge_step")
+        if is_url(log_dir) and get_rank() == 0:
+            self._remote = RemoteFolder(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
+            log_dir = self._remote.local
         self._folder = writable_folder(log_dir) if get_rank() == 0 else Path(log_dir)
         self._files: dict[str, AppendFile] = {}
         self._templates: dict[tuple[Any, ...], list[tuple[str, Any, list[Any], list[int]]]] = {}
@@ -188,15 +194,15 @@ class TensorboardWriter(BackgroundWriter):
         return 0 if len(list((self._folder / run).glob("*tfevents*"))) == 1 else None
 
     def _open_destination(self, resuming: bool) -> None:
-        self._release(False)
+        self._close_destination(False)
         self._newest, self._last_step = {}, {}
 
     def _rewind(self, superseded: Superseded | None) -> Held:
         from writers.backends.tensorboard.rewind import Stock, rewind
 
-        self._release(False)
+        self._close_destination(False)
         stock = Stock()
-        for pattern in ("*tfevents*", f"*/*tfevents*{SUB_RUN_SUFFIX}"):
+        for pattern in EVENT_FILES:
             for file in sorted(self._folder.glob(pattern)):
                 run = "" if file.parent == self._folder else file.parent.name
                 rewind(file, run, superseded, stock)
@@ -208,7 +214,7 @@ class TensorboardWriter(BackgroundWriter):
         for file in self._files.values():
             file.sync()
 
-    def _release(self, failed: bool) -> None:
+    def _close_destination(self, failed: bool) -> None:
         while self._files:
             self._files.popitem()[1].close()
 

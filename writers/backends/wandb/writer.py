@@ -135,6 +135,9 @@ class WandbWriter(BackgroundWriter):
                 yield {"iteration": step}, names  # a row, so that the ledger has it
                 continue
             self._define((key,), axis)
+            for event in events:
+                if event.info.get("alert"):
+                    self._run.alert(event.data.decode()[:64], event.data.decode(), "WARN")
             try:
                 values = converter.values(key, events)
             except (TypeError, ValueError) as error:
@@ -165,7 +168,7 @@ class WandbWriter(BackgroundWriter):
         if self._run is not None and not self._run.disabled and not self._run._is_finished:
             _ = self._run.step  # answered by W&B's process once it has every earlier row
 
-    def _release(self, failed: bool) -> None:
+    def _close_destination(self, failed: bool) -> None:
         if self._run is not None and self._run.id in session.ours:
             try:
                 self._run.finish(exit_code=int(failed))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 
 class HookBase:
     """Called around the loop and around each step. `trainer` is a weak reference."""
@@ -30,10 +32,19 @@ class HookBase:
 
 def is_due(trainer: Any, period: int) -> bool:
     """Whether a period ends with this step. The last step is left to `after_train`."""
-    done = trainer.iter + 1
-    return period > 0 and done % period == 0 and done != trainer.max_iter
+    return ends_period(trainer, period) and trainer.iter + 1 != trainer.max_iter
 
 
 def is_complete(trainer: Any) -> bool:
     """In `after_train`: whether the loop ran to its end."""
     return trainer.iter >= trainer.max_iter
+
+
+def ends_period(trainer: Any, period: int) -> bool:
+    return period > 0 and (trainer.iter + 1) % period == 0
+
+
+def bare_model(trainer: Any) -> torch.nn.Module:
+    """Without its DDP wrapper, whose forward pass would talk to the other ranks."""
+    model = trainer.model
+    return model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model

@@ -2,6 +2,7 @@
 
 import io
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +78,7 @@ def to_pil(pixels: np.ndarray) -> "Image":
 
 def to_png(image: "Image") -> bytes:
     file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
+    image.save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return file.getvalue()
 
 

@@ -30,6 +30,17 @@ class Text(Content):
         return self._text.encode(errors="replace"), {"format": self._format}
 
 
+class Alert(Text):
+    """Text that a back end may also raise as an alert of its own."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, "plain")
+
+    def encode(self) -> tuple[bytes, Info]:
+        data, info = super().encode()
+        return data, info | {"alert": True}
+
+
 class Hparams(Content):
     """Encoded as a flat JSON object, with nested keys joined by dots."""
 

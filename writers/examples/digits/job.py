@@ -70,6 +70,7 @@ class DigitsTrainer(engine.SimpleTrainer):
             [
                 engine.IterationTimer(warmup_iter=0),
                 engine.LRScheduler(scheduler=CosineParamScheduler(1, 0)),
+                *engine.build_monitors(cfg, lambda: [self.val_set]),
                 engine.EvalHook(period, self._evaluate_and_show),
                 engine.BestCheckpointer(period, self.checkpointer, "val/accuracy"),
                 engine.PeriodicWriter(build_writers(cfg)),

@@ -55,6 +55,12 @@ class PeriodicWriter(engine.PeriodicWriter, HookBase):
         return True
 
 
+def as_their_hook(hook: Any) -> Any:
+    """Their trainer asserts its own base class."""
+    hook.__class__ = type(type(hook).__name__, (type(hook), HookBase), {})
+    return hook
+
+
 def _same_place(ours: Any, writer: Any) -> bool:
     if isinstance(ours, JSONWriter) and type(writer) is theirs.JSONWriter:
         return Path(str(writer._file_handle.name)).resolve() == ours._path.resolve()

@@ -10,12 +10,13 @@ from detectron2.engine import hooks as their_hooks
 from writers.backends.group import WriterGroup
 from writers.config.build import check_all
 from writers.config.settings import Settings
+from writers.engine import build_monitors
 from writers.engine.checkpoints import saving_despite_errors
 from writers.engine.losses import LossWatch, put_losses
 from writers.events.current import get_event_storage
 from writers.folder import own_folder
 from writers.integrations.detectron2.forms import adapt, build_writers
-from writers.integrations.detectron2.hooks import PeriodicWriter, prepare_hooks
+from writers.integrations.detectron2.hooks import PeriodicWriter, as_their_hook, prepare_hooks
 from writers.integrations.detectron2.storages import SharedStorage
 from writers.ranks import across_ranks
 
@@ -47,12 +48,23 @@ class WritersMixin(_Trainer):
             hooks = super().build_hooks()
         finally:
             del self.build_writers
+        # After the timer and the scheduler, and before any evaluation.
+        hooks[2:2] = map(as_their_hook, build_monitors(self.cfg, self._build_val_loader))
         return [
             _TrainersWriters(settings.period)
             if type(hook) is their_hooks.PeriodicWriter and not hook._writers
             else hook
             for hook in hooks
         ]
+
+    def _build_val_loader(self) -> Any:
+        """The trainer's own loader on ``DATASETS.TEST``, so that the batches have their labels."""
+        cfg = self.cfg.clone()
+        cfg.defrost()
+        cfg.DATASETS.TRAIN = cfg.DATASETS.TEST
+        cfg.DATASETS.PROPOSAL_FILES_TRAIN = cfg.DATASETS.PROPOSAL_FILES_TEST
+        cfg.DATALOADER.NUM_WORKERS = 0
+        return self.build_train_loader(cfg)
 
     def before_train(self) -> None:
         self._until_the_end = stack = ExitStack()

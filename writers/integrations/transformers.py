@@ -1,0 +1,65 @@
+"""A callback for Hugging Face's `Trainer`: ``Trainer(..., callbacks=[WritersCallback()])``."""
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+from writers.files import PathLike
+from writers.integrations.trainer_run import TrainerRun
+
+__all__ = ["WritersCallback"]
+
+
+class WritersCallback(TrainerCallback):
+    """Logs under the names of the trainer's own integrations: ``train/loss``, ``eval/loss``.
+
+    Args:
+        log_dir: by default the trainer's ``output_dir``.
+        run_options: `backends`, `period` and `cfg`, as for `open_run`.
+    """
+
+    def __init__(self, log_dir: PathLike | None = None, **run_options: Any) -> None:
+        self._folder, self._options = log_dir, run_options
+        self._run: TrainerRun | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._close()  # the trainer tells no callback of an exception
+        if state.is_world_process_zero:
+            self._run = TrainerRun(
+                self._folder or args.output_dir, state.global_step, self._options
+            )
+            if state.global_step == 0:
+                self._run.storage.put_hparams(args.to_dict())  # which hides tokens
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        run = self._run or TrainerRun(self._folder or args.output_dir, None, self._options)
+        run.log({_name(key): value for key, value in (logs or {}).items()}, state.global_step)
+        if run is not self._run:  # an evaluation outside training
+            run.close()
+        self.on_step_end(args, state, control)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """No event comes just before a save, so each one that may be the last makes ready."""
+        if self._run and control.should_save:
+            self._run.before_checkpoint()
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._run and args.save_strategy == "best":  # decided only after this event
+            self._run.before_checkpoint()
+
+    on_epoch_end = on_step_end
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._run:
+            self._run.close()
+            self._run = None
+
+
+def _name(key: str) -> str:
+    group, _, rest = key.partition("_")
+    return f"{group}/{rest}" if group in ("eval", "test") and rest else f"train/{key}"
