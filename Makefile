@@ -8,8 +8,11 @@ BIN := $(VENV)/bin
 # detectron2 isn't on PyPI, so it gets a conda-forge environment of its own.
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 D2 ?= .venv-detectron2
+conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on the PATH)) \
+	create --quiet --yes --override-channels --channel conda-forge --prefix
+TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 
-.PHONY: train test lint train-detectron2 test-detectron2 benchmark
+.PHONY: train test lint train-detectron2 test-detectron2 test-package test-lowest benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
@@ -28,14 +31,28 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+test-package:
+	tools/check_package.sh
+
+# Python 3.10, and the lowest version of each direct dependency. torch's CPU build is conda-forge's.
+test-lowest:
+	$(conda-create) $(abspath .venv-lowest) python=3.10 'pytorch=2.4.0=cpu*' pip
+	.venv-lowest/bin/python -m pip install --quiet --editable . $(TEST_TOOLS) \
+		$$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml | grep -v ^torch)
+	.venv-lowest/bin/python -m pytest -n 2 --ignore tests/integrations --ignore tests/test_docs.py \
+		--ignore tests/backends/test_mlflow.py -k 'not mlflow and not whatever_the_order' $(ARGS)
+
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine
 	$(D2)/bin/python tools/benchmark.py $(ARGS)
 
 # A torch wheel that pip can find on this machine (its find-links) is used before any download.
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.torch:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-index --no-deps $(TORCH) 2>/dev/null || $(BIN)/pip install $(TORCH)
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.torch pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
@@ -44,11 +61,8 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	touch $@
 
 $(D2)/bin/python:
-	$(if $(CONDA),,$(error detectron2 needs micromamba, mamba or conda on the PATH))
-	$(CONDA) create --quiet --yes --prefix $(abspath $(D2)) --override-channels --channel conda-forge \
-		python=3.12 'detectron2=*=cpu*' pip
+	$(conda-create) $(abspath $(D2)) python=3.12 'detectron2=*=cpu*' pip
 
 $(D2)/.installed: $(D2)/bin/python pyproject.toml
-	$(D2)/bin/python -m pip install --quiet --editable . opencv-python-headless \
-		hypothesis pytest pytest-timeout pytest-xdist
+	$(D2)/bin/python -m pip install --quiet --editable . opencv-python-headless $(TEST_TOOLS)
 	touch $@

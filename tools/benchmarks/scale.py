@@ -1,7 +1,6 @@
 """Long runs: memory in MB, the record's size, and the time to read and to resume."""
 
 import itertools
-import resource
 import time
 from pathlib import Path
 
@@ -21,7 +20,9 @@ def _resident() -> float:
 
 
 def _peak() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    """Linux's high-water mark. `getrusage` would start from that of the parent process."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1e3
 
 
 def long_run(folder: str, steps: int, paced: bool = True) -> Result:

@@ -3,6 +3,7 @@
 import math
 import numbers
 import struct
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,10 +27,18 @@ pack_id = struct.Struct("=i").pack
 pack_value = struct.Struct("=d").pack
 
 
+def is_host_number(value: Any) -> bool:
+    """Whether it is the commonest kind of tensor: a plain one of one float, on the CPU."""
+    is_plain = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return is_plain and value.is_cpu and value.ndim == 0 and value.is_floating_point()
+
+
 def to_number(value: Any) -> Number:
     """A float, or a snapshot of a one-element tensor that can't be read without waiting."""
     if isinstance(value, float):
         return value
+    if is_host_number(value):
+        return float(value.item())
     if not is_tensor(value) and not hasattr(value, "__array__"):
         if not isinstance(value, numbers.Real) and not hasattr(value, "__float__"):
             raise TypeError(f"needs a number, not {type(value).__name__} {value!r:.40}")

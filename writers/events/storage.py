@@ -27,7 +27,15 @@ from writers.events.media.table import Table
 from writers.events.media.text import Hparams, Text
 from writers.events.media.video import Video
 from writers.events.names import check_definition, check_name, name_id
-from writers.events.scalars import ENTRY_BYTES, VALUE_BYTES, Number, pack_id, pack_value, to_number
+from writers.events.scalars import (
+    ENTRY_BYTES,
+    VALUE_BYTES,
+    Number,
+    is_host_number,
+    pack_id,
+    pack_value,
+    to_number,
+)
 from writers.events.snapshots import Snapshot
 from writers.notices import logger
 
@@ -79,6 +87,8 @@ class EventStorage:
         feed = self._feed
         try:
             ids, hint = feed.plain[self._scope.prefix + name]
+            if type(value) not in _PLAIN and is_host_number(value):
+                value = value.item()
             is_plain = type(value) in _PLAIN and hint is smoothing_hint and weight is _ONE
             packed = pack_value(value) if is_plain else None
         except (KeyError, TypeError, struct.error):

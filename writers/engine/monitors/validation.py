@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -18,7 +19,15 @@ class ValidationLoss(HookBase):
     """Puts ``val/total_loss`` and its parts. In TensorBoard they join the training curves."""
 
     def __init__(self, period: int, loader: Iterable[Any], batches: int) -> None:
-        self._period, self._loader, self._batches = period, loader, batches
+        self._period, self._loader, self._count = period, loader, batches
+
+    @cached_property
+    def _batches(self) -> list[Any]:
+        """Read once, so every point is of the same data.
+
+        A second pass over a half-read loader of detectron2 0.6 would also never yield.
+        """
+        return list(islice(self._loader, self._count))
 
     def after_step(self) -> None:
         if not ends_period(self.trainer, self._period):
@@ -28,7 +37,7 @@ class ValidationLoss(HookBase):
         count = 0
         # The model's own puts go to a storage that no writer follows.
         with type(storage)(storage.iter), torch.no_grad(), _leaving_no_trace(model):
-            for batch in islice(self._loader, self._batches):
+            for batch in self._batches:
                 output, count = model(batch), count + 1
                 losses = {"total_loss": output} if isinstance(output, torch.Tensor) else output
                 parts = losses if len(losses) > 1 else {}
