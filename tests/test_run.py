@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.processes import run_code
 from tests.support.readers import read_json, read_tensorboard, read_wandb
-from writers import open_run
+from writers import JSONWriter, RecordWriter, open_run
 
 
 def test_importing_loads_no_heavy_library():
@@ -38,3 +38,10 @@ def test_a_wrong_setting_leaves_the_folder_alone(tmp_path, options):
     with pytest.raises(ValueError, match=r"json|period|project"), open_run(tmp_path, **options):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["metrics.json"]
+
+
+def test_writers_made_for_this_run_are_no_earlier_run(tmp_path):
+    own = [RecordWriter(tmp_path), JSONWriter(tmp_path / "metrics.json")]
+    with open_run(tmp_path, own) as storage:
+        storage.put_scalar("x", 1)
+    assert read_json(tmp_path).steps("x") == [0] and not (tmp_path / "previous").exists()

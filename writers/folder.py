@@ -52,7 +52,7 @@ def _set_aside_earlier_run(folder: Path, tensorboard_subfolder: str | None) -> N
     logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
     boards = folder / (tensorboard_subfolder or "")
     logs += [path for pattern in EVENT_FILES + SIDE_FILES for path in boards.glob(pattern)]
-    logs = [path for path in logs if path.is_dir() or path.stat().st_size]
+    logs = [path for path in logs if not _is_unused(path)]
     logs += session.finished_files(folder)
     moving = folder / "previous" / ".moving"
     if not logs and not moving.exists():
@@ -67,6 +67,11 @@ def _set_aside_earlier_run(folder: Path, tensorboard_subfolder: str | None) -> N
     numbers = [int(path.name) for path in moving.parent.iterdir() if path.name.isdecimal()]
     target = moving.rename(moving.with_name(str(max(numbers, default=0) + 1)))
     logger.warning(f"Starting at step 0. The logs of the earlier run are now in {target}.")
+
+
+def _is_unused(path: Path) -> bool:
+    """A writer that has just been made leaves an empty file, or a record with no attempt."""
+    return not (layout.attempt_numbers(path.parent) if path.is_dir() else path.stat().st_size)
 
 
 def _is_being_logged_to(path: Path) -> bool:

@@ -91,7 +91,8 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 def _handle(number: int, frame: FrameType | None) -> None:
     previous = _previous.get(number, signal.SIG_DFL)
-    if previous is signal.SIG_DFL:
+    # A handler on top of ours that calls ours would not have called the default.
+    if previous is signal.SIG_DFL and signal.getsignal(number) is _on_signal:
         try:
             close_all(_open, _SIGTERM_TIMEOUT_S, failed=True)
         finally:
@@ -103,7 +104,8 @@ def _handle(number: int, frame: FrameType | None) -> None:
         for deadline in (0, time.monotonic() + _SIGTERM_TIMEOUT_S / 4):  # hand over, then wait
             for writer in list(_open):
                 writer._save_progress(deadline)
-    previous(number, frame)
+    if callable(previous):
+        previous(number, frame)
 
 
 def _forget_in_child() -> None:

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import tracemalloc
 
@@ -46,6 +47,16 @@ def test_a_failing_writer_warns_once_and_disturbs_nothing(warnings, quick_retrie
 
 def test_a_passing_fault_costs_nothing(quick_retries):
     with EventStorage() as storage, Failing(lambda self: len(self.offers) < 4) as writer:
+        put_and_write(storage, [writer], range(3))
+    assert writer.scalars == points(range(3))
+
+
+def test_an_error_that_is_no_exception_is_retried_too(quick_retries):
+    def cancel_once(writer):
+        if len(writer.offers) == 1:
+            raise asyncio.CancelledError
+
+    with EventStorage() as storage, Failing(cancel_once) as writer:
         put_and_write(storage, [writer], range(3))
     assert writer.scalars == points(range(3))
 

@@ -107,3 +107,20 @@ def test_setup_wandb(tmp_path, options, name, keys):
     assert (run.info.display_name, run.info.project, run.exit_code) == (name, "p", 0)
     assert set(run.config) == keys | {"cfg_file"}
     assert cfg.dump() == before
+
+
+def test_a_row_that_wandb_refuses_costs_no_other(tmp_path, monkeypatch, warnings):
+    def log(run, row, **options):
+        if "refused" in row:
+            raise ValueError("no")
+        real(run, row, **options)
+
+    real = wandb.Run.log
+    monkeypatch.setattr(wandb.Run, "log", log)
+    with EventStorage() as storage, WandbWriter(dir=tmp_path):
+        storage.put_scalar("before", 1)
+        storage.put_text("refused", "text")
+        storage.put_table("Q:A", [{"a": 1}])
+        storage.put_scalar("after", 1, cur_iter=1)
+    assert read_wandb(tmp_path).scalars == [("before", 0, 1), ("after", 1, 1)]
+    assert "Q_A" in wandb_runs(tmp_path)[0].rows[2] and len(warnings) == 1

@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
@@ -150,3 +151,17 @@ def test_each_loader_is_a_sub_run(tmp_path):
     assert train.series("loss/epoch") == [(1, 1), (2, 2)]
     assert whole.scalars == [("lr/epoch", 1, 0.5), ("lr/epoch", 2, 0.5)]
     assert list(valid.images) == [("sample/loader", 2)]
+
+
+@pytest.mark.parametrize("has_own_run", [True, False])
+def test_a_resume_goes_by_the_global_step_too(tmp_path, has_own_run):
+    for start, stop in [(0, 8), (5, 10)]:
+        options = {"backends": LOCAL, "start_iter": start}
+        with ExitStack() as stack:
+            if not has_own_run:
+                stack.enter_context(open_run(tmp_path, **options))
+            writer = ModeWriter(log_dir=tmp_path, **options) if has_own_run else ModeWriter()
+            for step in range(start, stop):
+                writer.add_scalar("x", start, step)
+            writer.close()
+    assert read_tensorboard(tmp_path).series("x_train") == [(s, 5 * (s >= 5)) for s in range(10)]

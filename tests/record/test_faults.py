@@ -194,3 +194,16 @@ def test_sync_uploads_a_run_that_was_kept_offline(tmp_path):
         run_python("-m", "writers.cli", "sync", tmp_path, "--to", "wandb", env=server.env)
     shown = server.runs[wandb_runs(tmp_path)[0].info.run_id].read()
     assert (shown.scalars, list(shown.images)) == ([("x", 0, 0)], [("image", 0)])
+
+
+def test_a_later_handler_that_calls_ours_may_go_on_to_its_checkpoint(tmp_path):
+    code = """
+        import os, signal, sys, writers
+        with writers.open_run(sys.argv[1], ["json"]) as storage:
+            old = signal.signal(signal.SIGTERM, lambda *a: callable(old) and old(*a))
+            storage.put_scalar("x", 1)
+            signal.raise_signal(signal.SIGTERM)
+            os._exit(7)
+    """
+    run_code(code, tmp_path, status=7)
+    assert read_json(tmp_path).scalars == [("x", 0, 1)]

@@ -219,3 +219,42 @@ def test_an_evaluation_that_raises_keeps_the_weights_and_is_repeated(tmp_path):
     assert (tmp_path / "model_0000019.pth").exists()
     fit(tmp_path, 30, lambda step: 1)
     assert list(read_run(tmp_path).scalars("AP").step) == [4, 9, 14, 19, 24, 30]
+
+
+def test_an_axis_keeps_its_value_across_a_resume(tmp_path, warnings):
+    for start, stop in [(0, 170), (160, 210)]:
+        with open_run(tmp_path, ["json", "record"], 10, start) as storage:
+            storage.define("val", axis="epoch", reduce="all")
+            for step in range(start, stop):
+                storage.put_scalar("loss", 1)
+                if step % 100 == 5:
+                    storage.put_scalar("epoch", step // 100 + 1)
+                if step in (165, 204, 206):
+                    storage.put_scalar("val", 1)
+                storage.step()
+    assert [row["epoch"] for row in json_rows(tmp_path / "metrics.json") if "val" in row] == [
+        2,
+        2,
+        3,
+    ]
+    assert not warnings
+
+
+def test_with_no_record_a_checkpoint_waits_for_the_files(tmp_path):
+    with open_run(tmp_path, ["json", "tensorboard"]) as storage:
+        storage.put_scalar("AP", 5)
+        assert storage.flush()
+        assert read_json(tmp_path).scalars == read_tensorboard(tmp_path).scalars == [("AP", 0, 5)]
+
+
+def test_sync_completes_a_step_that_has_several_values(tmp_path):
+    with open_run(tmp_path, ["json", "record"]) as storage:
+        storage.define("x", reduce="all")
+        for value in range(6):
+            storage.put_scalar("x", value)
+            storage._write()
+    file = tmp_path / "metrics.json"
+    file.write_text("".join(file.read_text().splitlines(True)[:2]))
+    for _ in range(2):
+        main(["sync", str(tmp_path), "--to", "json"])
+        assert [row["x"] for row in json_rows(file)] == list(range(6))

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from writers.backends.batch import Batch
 from writers.backends.delivery import Origin
+from writers.backends.held import Held
 from writers.backends.naming import Naming
 from writers.backends.queued import QueuedWriter
 from writers.backends.remote import RemoteFolder
-from writers.backends.resume import Held, Superseded
+from writers.backends.resume import Superseded
 from writers.backends.retry import TRIES
 from writers.backends.timeline import Timeline
 from writers.checks import whole_number
@@ -169,6 +170,7 @@ class BackgroundWriter(QueuedWriter):
         """Without a record, local files are all that a kill leaves."""
         origin = self._running.origin
         if self._is_local and not self._remote and origin and not origin.feed.record:
+            self._running.queue_inbox()  # even between two writes
             return None if self._running.flush(deadline) else type(self).__name__
         return None
 

@@ -63,7 +63,10 @@ class CommonMetricPrinter(QueuedWriter):
             histories = feed.histories.read()
             self._measure_pace(histories)
             eta = self._eta(feed)
-            delivery.retry.run(lambda: self._print(histories, feed, step, eta), tries=1)
+            try:
+                self._print(histories, feed, step, eta)
+            except OSError as error:  # a closed pipe
+                delivery.retry.report(error)
 
     def _follow(self, origin: Origin) -> None:
         super()._follow(origin)

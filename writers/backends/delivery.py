@@ -97,6 +97,12 @@ class Delivery:
         if self not in current.waiting:
             current.waiting.append(self)
 
+    def unfollow(self) -> None:
+        """Leave the storage without a last cut."""
+        self._owns_storage = False
+        self._leave()
+        self.origin = None
+
     def _leave(self) -> None:
         if self.origin is None:
             return
@@ -122,7 +128,7 @@ class Delivery:
                 self._shed(feed)
         is_training = cut.reason != "size" or self.backlog.nbytes > feed.max_bytes / 2
         if self._sink._takes_every_cut and (self._owns_storage or is_training):
-            self._queue_inbox()
+            self.queue_inbox()
 
     def _shed(self, feed: Feed) -> None:
         self.backlog.let_go_of_recorded(feed.max_bytes)
@@ -143,9 +149,9 @@ class Delivery:
     def _hand_over(self, reason: Reason) -> None:
         if self.origin and not self.closed:
             self.origin.feed.cut(reason)
-            self._queue_inbox()
+            self.queue_inbox()
 
-    def _queue_inbox(self) -> None:
+    def queue_inbox(self) -> None:
         with self._lock:
             self._owns_storage = True
             if self._inbox and self.origin:
@@ -205,7 +211,7 @@ class Delivery:
                 job()
             except Abandoned:
                 pass
-            except Exception as error:
+            except BaseException as error:
                 self.retry.error = error
                 self._notices.warn_once(type(error), f"{self._label}: {describe(error)}")
             del job  # or the last cuts would stay in memory while the thread waits

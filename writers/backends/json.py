@@ -9,8 +9,9 @@ from typing import Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row, as_records
+from writers.backends.held import Held
 from writers.backends.remote import RemoteFolder
-from writers.backends.resume import Held, Superseded
+from writers.backends.resume import Superseded
 from writers.files import AppendFile, Edit, PathLike, is_url, revise, writable_folder
 from writers.ranks import get_rank
 from writers.record.metrics_file import parse_row, step_of
@@ -65,7 +66,7 @@ class JSONWriter(BackgroundWriter):
 
     def _rewind(self, superseded: Superseded | None) -> Held:
         self._close_destination(False)
-        held: dict[str, int] = {}
+        held = Held()
         revise(self._path, _edits(self._path, superseded, held), _superseded_file(self._path))
         return held
 
@@ -83,7 +84,7 @@ def _superseded_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.superseded{path.suffix}")
 
 
-def _edits(path: Path, superseded: Superseded | None, held: dict[str, int]) -> Iterator[Edit]:
+def _edits(path: Path, superseded: Superseded | None, held: Held) -> Iterator[Edit]:
     """Fills `held` with the newest step of each name that stays."""
     with open(path, "rb") as file:
         for line in file:
@@ -103,7 +104,7 @@ def _edits(path: Path, superseded: Superseded | None, held: dict[str, int]) -> I
                             for part in (row, gone)
                         )
                 for name in row:
-                    held[name] = max(held.get(name, step), step)
+                    held.note(name, step)
             yield line, kept, removed
 
 

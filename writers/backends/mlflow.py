@@ -14,7 +14,8 @@ from typing import Any
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch
-from writers.backends.resume import Held, Superseded
+from writers.backends.held import Held
+from writers.backends.resume import Superseded
 from writers.events.media.base import Media
 from writers.files import PathLike, replacing, writable_folder
 from writers.ranks import get_rank
@@ -136,19 +137,18 @@ class MLflowWriter(BackgroundWriter):
     def _rewind(self, superseded: Superseded | None) -> Held:
         """MLflow can't delete a metric."""
         assert self._run_id
-        held = {}
+        held = Held()
         with _outages_told_apart():
             for name in self._client.get_run(self._run_id).data.metrics:
-                held[name] = max(
-                    m.step for m in self._client.get_metric_history(self._run_id, name)
-                )
+                for metric in self._client.get_metric_history(self._run_id, name):
+                    held.note(name, metric.step)
             folders = ["media"]
             while folders:
                 for item in self._client.list_artifacts(self._run_id, folders.pop()):
                     if item.is_dir:
                         folders.append(item.path)
                     elif match := re.fullmatch(r"media/(.+)/(-?\d+)_\d+\.\w+", item.path):
-                        held[match[1]] = max(held.get(match[1], int(match[2])), int(match[2]))
+                        held.note(match[1], int(match[2]))
         return held
 
     def _legal_name(self, name: str, kind: str) -> str:

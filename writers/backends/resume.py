@@ -7,20 +7,19 @@ replayed through the same view as live events, and what is newer goes out.
 
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from writers.backends.batch import Batch
+from writers.backends.held import Held
 from writers.backends.naming import Naming
 from writers.backends.view import View
 from writers.events.cut import Cut
 from writers.files import replacing
 from writers.record import layout
 from writers.record.replay import Restart
-
-Held = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,7 @@ def refill(
                 view.add(cut, held)
                 is_pending = True
             elif cut.columns().size:
+                view.note_values(cut.columns())
                 recent.append(cut)
                 newest = cut.columns().steps.max()
                 while recent[0].columns().steps.max() <= newest - window:

@@ -39,7 +39,7 @@ class Retry:
         while not self.abandoned:
             try:
                 action()
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # such as asyncio's CancelledError
                 self.report(error)
                 is_outage = isinstance(error, outages)
             else:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from writers.backends.batch import Batch
 from writers.backends.delivery import Origin
+from writers.backends.held import Held
 from writers.backends.naming import Naming
-from writers.backends.resume import Held, SeenAttempt, Superseded, refill
+from writers.backends.resume import SeenAttempt, Superseded, refill
 from writers.backends.view import View
 from writers.events.cut import Cut
 from writers.record.replay import Replay, Restart
@@ -57,7 +58,7 @@ class Timeline:
     def sync(self, run: Path, replay: Replay, advance: Callable[[int], None]) -> None:
         """With no storage: offer all that the back end lacks of a run."""
         seen = self._seen(run)
-        held = self._apply_restarts(replay, seen) or {}
+        held = self._apply_restarts(replay, seen) or Held()
         if seen and replay.attempts:
             seen.write(replay.attempts[-1].number)
         self._refill(replay, held, advance)
@@ -81,7 +82,7 @@ class Timeline:
             return self._rewind(None)
         # Where two names collide the first wins, so meet them as the run's first write did.
         for cut in islice(attempts[0].read(lambda _: None), 1) if attempts else ():
-            self._view.has_news(cut, {})
+            self._view.has_news(cut, Held())
         return self._rewind(Superseded.by(restart, self._naming))
 
     def _supersede_again(self, restart: Restart, cut: Cut) -> None:

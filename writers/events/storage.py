@@ -54,6 +54,7 @@ class _Scope(threading.local):
     prefix = ""
     x: float | None = None  # set by a front end that knows its own position on the axis
     wall_time: float | None = None
+    step: int | None = None
 
 
 class EventStorage:
@@ -141,7 +142,7 @@ class EventStorage:
     ) -> None:
         """The general path. It puts all of `values` or, if one is wrong, none."""
         feed, prefix, hint = self._feed, self._scope.prefix, bool(hint)
-        step = feed.step if cur_iter is None else _step(cur_iter)
+        step = self._step_of(cur_iter)
         numbers = {
             (full := prefix + name): _checked("scalar", full, to_number, value)
             for name, value in values.items()
@@ -170,6 +171,10 @@ class EventStorage:
                 elif axis is None:
                     self._feed.plain[name] = pack_id(name_id(name)), hint
             return {name: self._x(axis) for name, axis in axes.items() if axis}
+
+    def _step_of(self, cur_iter: int | None) -> int:
+        given = self._scope.step if cur_iter is None else cur_iter
+        return self._feed.step if given is None else _step(given)
 
     def _x(self, axis: str) -> Number:
         return self._axis_values.get(axis, nan) if self._scope.x is None else self._scope.x
@@ -273,8 +278,7 @@ class EventStorage:
         return content
 
     def _put_media(self, content: Content, cur_iter: int | None, may_cut: bool = True) -> int:
-        feed = self._feed
-        step = feed.step if cur_iter is None else _step(cur_iter)
+        feed, step = self._feed, self._step_of(cur_iter)
         with feed.lock:
             axis = feed.definitions.of(content.name).axis
         wall_time, x = self._scope.wall_time or _now(), self._x(axis) if axis else nan

@@ -34,6 +34,7 @@ class FrontEnd:
             self._run._open()
         self._last_storage: EventStorage | None = self._run
         self._ticks, self._write_time = 0, time.monotonic()
+        self._training_step = 0
 
     def close(self) -> None:
         """Write what is left, and close a run of its own."""
@@ -71,17 +72,25 @@ class FrontEnd:
         storage._pin(name, reduce="all", axis=axis, sub_run=sub_run)
         storage._scope.x = int(place) if place.is_integer() else place
         storage._scope.wall_time = wall_time
+        if not storage._feed.has_moved():
+            storage._scope.step = max(storage.iter, self._training_step)
         try:
             yield storage
         finally:
-            storage._scope.x = storage._scope.wall_time = None
+            storage._scope.x = storage._scope.wall_time = storage._scope.step = None
         if time.monotonic() - self._write_time > _WRITE_AFTER_S:
             self._write()
 
+    def _reach(self, training_step: int) -> None:
+        """Unless a loop steps the storage, this is the iteration, by which a resume goes."""
+        self._training_step = max(self._training_step, int(training_step))
+        if self._run:
+            self._run.iter = max(self._run.iter, self._training_step)
+
     def _tick(self, training_step: int | None = None) -> None:
-        """One batch is done. A run of its own takes the training step as its iteration."""
-        if self._run and training_step is not None:
-            self._run.iter = max(self._run.iter, int(training_step))
+        """One batch is done."""
+        if training_step is not None:
+            self._reach(training_step)
         self._ticks += 1
         if self._ticks >= (self._run._settings.period if self._run else 20):
             self._write()

@@ -212,6 +212,8 @@ class ModeWriter(FrontEnd):
         mode = None if kind in self._exempt else self.mode
         x = self._steps.get(self.mode, self.epoch) if step is None else step
         name = self._name(tag, mode)
+        if self.mode == "train":
+            self._reach(x)
         with self._at(name, self._name("step", mode), x, wall_time=wall_time) as storage:
             getattr(storage, f"put_{kind}")(name, *values)
 

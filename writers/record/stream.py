@@ -88,6 +88,8 @@ def scan(
                         on_damage(end, offset)
                     yield view[offset : offset + size], offset
                     end = searched = offset + size
+                    if hasattr(mmap, "MADV_DONTNEED") and end >> 24 != offset >> 24:
+                        view.madvise(mmap.MADV_DONTNEED)  # or all that was read stays resident
             if saw_whole_seal or _holds_a_batch(view[end:]):
                 on_damage(end, len(view))
 

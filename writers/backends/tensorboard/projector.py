@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
+from writers.backends.held import Held
 from writers.backends.resume import Superseded
 from writers.events.media import embedding
 from writers.events.media.base import Media
@@ -39,21 +40,19 @@ def add(folder: Path, event: Media, step: int) -> None:
     _write(folder, config)
 
 
-def rewind(folder: Path, superseded: Superseded | None) -> dict[str, int]:
-    """Unlist superseded embeddings, and return the newest iteration of each name that stays."""
+def rewind(folder: Path, superseded: Superseded | None, held: Held) -> None:
+    """Unlist superseded embeddings, and note in `held` those that stay."""
     config, kept = _read(folder), []
-    held: dict[str, int] = {}
     for entry in config.embeddings:
         if ours := re.match(r"projector/(-?\d+)_", entry.tensor_path):
             name, iteration = entry.tensor_name.rpartition(":")[0], int(ours[1])
             if superseded and superseded.covers(name, iteration):
                 continue
-            held[name] = max(held.get(name, iteration), iteration)
+            held.note(name, iteration)
         kept.append(entry)
     if len(kept) < len(config.embeddings):
         _keep(config, kept)
         _write(folder, config)
-    return held
 
 
 def _keep(config: Any, entries: list[Any]) -> None:

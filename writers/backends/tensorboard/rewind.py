@@ -11,6 +11,7 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from writers.backends.held import Held
 from writers.backends.resume import Superseded
 from writers.backends.tensorboard.framing import frame, read_frames
 from writers.backends.tensorboard.summaries import HPARAMS_TAG
@@ -21,7 +22,7 @@ from writers.files import Edit, revise
 class Stock:
     """What the files hold, by shown name."""
 
-    iterations: dict[str, int] = field(default_factory=dict)
+    iterations: Held = field(default_factory=Held)
     steps: dict[str, int] = field(default_factory=dict)  # TensorBoard's own
     last_step: dict[str, int] = field(default_factory=dict)  # by run
 
@@ -50,7 +51,8 @@ def _edits(file: Path, run: str, superseded: Superseded | None, stock: Stock) ->
             elif event.session_log.status == SessionLog.START and superseded.onwards and step:
                 kept = b""  # it stood past events that are now gone
         for name in names:
-            stock.steps[name], stock.iterations[name] = step, iteration
+            stock.steps[name] = step
+            stock.iterations.note(name, iteration)
         if names:
             stock.last_step[run] = max(stock.last_step.get(run, step), step)
         yield original, kept, removed

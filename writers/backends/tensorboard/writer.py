@@ -14,8 +14,9 @@ import numpy as np
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, Row
+from writers.backends.held import Held
 from writers.backends.remote import RemoteFolder
-from writers.backends.resume import Held, Superseded
+from writers.backends.resume import Superseded
 from writers.checks import one_of
 from writers.events.media.base import Media
 from writers.files import AppendFile, PathLike, is_url, writable_folder
@@ -208,7 +209,8 @@ class TensorboardWriter(BackgroundWriter):
                 rewind(file, run, superseded, stock)
         self._newest = stock.steps | {"": max(stock.steps.values(), default=-(2**62))}
         self._last_step = stock.last_step
-        return stock.iterations | self._projector.rewind(self._folder, superseded)
+        self._projector.rewind(self._folder, superseded, stock.iterations)
+        return stock.iterations
 
     def _sync_destination(self) -> None:
         for file in self._files.values():

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from writers.backends.held import Held
 from writers.files import AppendFile
 from writers.record.metrics_file import parse_row
 
@@ -38,19 +39,19 @@ class Ledger:
             [{"row": row, "step": s, "names": n} for row, (s, n) in enumerate(rows, first_row)]
         )
 
-    def held(self) -> dict[str, int]:
+    def held(self) -> Held:
         starts = [line for line in _read(self._path) if "folder" in line]
         arrived = {
             start["folder"]: self._arrived(start, starts[i + 1 :]) for i, start in enumerate(starts)
         }
-        held: dict[str, int] = {}
+        held = Held()
         limit = 0.0
         for line in _read(self._path):
             if "folder" in line:
                 limit = arrived[line["folder"]]
             elif line["row"] < limit:
                 for name in line["names"]:
-                    held[name] = max(held.get(name, line["step"]), line["step"])
+                    held.note(name, line["step"])
         return held
 
     def _arrived(self, start: dict[str, Any], later: list[dict[str, Any]]) -> float:

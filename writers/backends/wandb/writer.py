@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from writers.backends.background import BackgroundWriter
 from writers.backends.batch import Batch, as_records
 from writers.backends.delivery import Origin
-from writers.backends.resume import Held, Superseded
+from writers.backends.held import Held
+from writers.backends.resume import Superseded
 from writers.backends.wandb import ledger, session
 from writers.events.feed import Feed
 from writers.events.media.base import Media
@@ -58,7 +60,7 @@ class WandbWriter(BackgroundWriter):
         self._resuming: bool | None = None
         self._finish_timed_out = False
         self._axes: dict[str, str] = {}
-        self._progress: tuple[Batch | None, int] = (None, 0)
+        self._rows_logged: WeakKeyDictionary[Batch, int] = WeakKeyDictionary()
         self._notices = Notices()
         super().__init__(window_size, DEFAULT_RULES if rules is None else rules)
         if self._delivery:
@@ -109,14 +111,20 @@ class WandbWriter(BackgroundWriter):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="writers-")))
                 records += self._media_records(batch.media, folder)
                 records.sort(key=lambda pair: pair[0]["iteration"])
-            done = self._progress[1] if self._progress[0] is batch else 0
+            done = self._rows_logged.get(batch, 0)
             if self._ledger:
                 rows = [(record["iteration"], names) for record, names in records[done:]]
                 self._ledger.note(self._run.step, rows)
-            for count, (record, _) in enumerate(records[done:], done + 1):
-                self._run.log(record)
-                self._progress = batch, count
-        self._progress = None, 0
+            for count, (record, names) in enumerate(records[done:], done + 1):
+                try:
+                    self._run.log(record)
+                except (TypeError, ValueError) as error:
+                    self._report_refusal(names[0], error)
+                    self._run.log({"iteration": record["iteration"]})  # the ledger counts on a row
+                self._rows_logged[batch] = count
+
+    def _report_refusal(self, name: str, error: Exception) -> None:
+        self._notices.warn_once(name, f"W&B refuses {name!r}. {describe(error)}")
 
     def _media_records(self, media: list[Media], folder: Path) -> Iterator[_Record]:
         """Media have rows of their own, so that one that W&B refuses costs no scalar."""
@@ -141,7 +149,7 @@ class WandbWriter(BackgroundWriter):
             try:
                 values = converter.values(key, events)
             except (TypeError, ValueError) as error:
-                self._notices.warn_once(key, f"W&B refuses {key!r}. {describe(error)}")
+                self._report_refusal(key, error)
                 continue
             for value in values:
                 yield {key: value, "iteration": step} | ({axis: x} if axis else {}), names
@@ -157,6 +165,8 @@ class WandbWriter(BackgroundWriter):
 
     def _legal_name(self, name: str, kind: str) -> str:
         name = re.sub(r"[*\x00-\x1f]", "_", name)  # `define_metric` takes a star for a glob
+        if kind in ("table", "embedding", "pr_curve"):  # its artifact would take "Q:" for a drive
+            name = name.replace(":", "_")
         if kind != "scalar":
             name = re.sub(r"^[./]+", "_", name)
             if len(encoded := name.encode()) > _MAX_MEDIA_KEY_BYTES:

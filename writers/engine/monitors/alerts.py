@@ -11,7 +11,7 @@ import numpy as np
 
 from writers.backends.delivery import Origin
 from writers.backends.queued import QueuedWriter
-from writers.engine.hooks.base import HookBase
+from writers.engine.hooks.base import HookBase, is_complete
 from writers.events.cut import Cut
 from writers.events.media.text import Alert
 from writers.events.names import NAMES, name_id
@@ -112,6 +112,9 @@ class Alerts(HookBase):
     def after_train(self) -> None:
         if self._values:
             self._ended.set()
+            if is_complete(self.trainer):
+                # The last step was written. A cut now would wait for ranks that are evaluating.
+                self._values._running.unfollow()
             self._values.close()
 
     def _watch_steps(self, storage: EventStorage, ended: threading.Event) -> None:
