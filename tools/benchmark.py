@@ -120,9 +120,8 @@ def long_runs() -> None:
             for work, options in [("read_one", {}), ("resume", {"steps": steps})]:
                 cost = measure(f"scale.{work}", 1, folder, **options)
                 print(f"  {work}: {duration(cost['wall'])}, {cost['memory']:+.0f} MB", flush=True)
-    unpaced = measure("scale.long_run", steps=1_000_000, paced=False)["growth"]
     theirs = measure("scale.detectron2_memory", steps=1_000_000)["growth"]
-    print(f"memory of a loop that only puts: {unpaced:+.0f} MB; detectron2: {theirs:+.0f} MB")
+    print(f"detectron2, 1,000,000 steps: memory {theirs:+.0f} MB")
 
 
 def reading() -> None:

@@ -36,7 +36,12 @@ class TensorBoard:
 
     def __enter__(self):
         log = Path(self._log.name)
-        self.url = wait_until(lambda: re.search(r"http://127.0.0.1:\d+", log.read_text()))[0]
+
+        def address():
+            assert self._process.poll() is None, log.read_text()
+            return re.search(r"http://127.0.0.1:\d+", log.read_text())
+
+        self.url = wait_until(address)[0]
         return self
 
     def __exit__(self, *exc_info):

@@ -25,21 +25,15 @@ def _peak() -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1e3
 
 
-def long_run(folder: str, steps: int, paced: bool = True) -> Result:
-    """Growth from step 100,000 on. A paced loop lets the writers finish every 1,000 steps.
-
-    An unpaced one does nothing but put, which no writer can keep up with.
-    """
+def long_run(folder: str, steps: int) -> Result:
+    """Growth from step 100,000 on, in a loop that does nothing but put."""
     sizes = []
     with writers.open_run(folder, _LOCAL) as storage:
         for step, row in zip(range(1, steps + 1), itertools.cycle(rows(50)), strict=False):
             storage.put_scalars(**row)
             storage.step()
-            if step % 1000 == 0:
-                if paced:
-                    storage._write(wait=True)
-                if step >= 100_000:
-                    sizes.append(_resident())
+            if step % 1000 == 0 and step >= 100_000:
+                sizes.append(_resident())
     size = sum(path.stat().st_size for path in Path(folder, "record").iterdir())
     return {"growth": max(sizes) - sizes[0], "bytes": size / steps / 50}
 

@@ -23,6 +23,8 @@ from writers.events.feed import Feed
 from writers.locks import Lock
 from writers.notices import Notices, describe
 
+_WRITES_FOR_A_TURN, _MAX_TURNS = 64, 8
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:
@@ -145,6 +147,10 @@ class Delivery:
         if self.origin is None and not self.closed:
             current.get_event_storage()  # raises
         self._hand_over("write")
+        # A loop of pure Python leaves the thread the interpreter lock only every 5 ms, too seldom
+        # to keep up. These are turns for it, not waits: they return at once if it is blocked.
+        for _ in range(min((self._handed - self._delivered) // _WRITES_FOR_A_TURN, _MAX_TURNS)):
+            time.sleep(0)
 
     def _hand_over(self, reason: Reason) -> None:
         if self.origin and not self.closed:
