@@ -23,7 +23,7 @@ from fvcore.common.checkpoint import Checkpointer
 import writers
 from tests.support.training import make_trainer
 from writers import engine
-from writers.backends.background import BackgroundWriter
+from writers.backends.timeline import Timeline
 from writers.folder import own_folder
 
 PERIOD, CHECKPOINT_PERIOD, EVAL_PERIOD = 5, 12, 6
@@ -74,8 +74,8 @@ def attempt(folder, number, moment, chance):
             lambda: die_after(chance.uniform(0, 0.003)) if chance.random() < 0.4 else None,
         )
     elif moment in ("rewind", "refill"):
-        method = "_rewind_to" if moment == "rewind" else "_offer"
-        before_call(BackgroundWriter, method, lambda: die_after(chance.uniform(0, 0.02)))
+        method = "_apply_restarts" if moment == "rewind" else "_refill"
+        before_call(Timeline, method, lambda: die_after(chance.uniform(0, 0.02)))
     section = {"BACKENDS": ["json", "tensorboard", "wandb", "record"], "PERIOD": PERIOD}
     cfg = {
         "OUTPUT_DIR": folder,
