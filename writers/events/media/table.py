@@ -20,7 +20,8 @@ class Table(Content):
             _check_cells(table.size)
             self._frame = _copy_frame(table)
             self._columns = [str(column) for column in self._frame.columns]
-            nbytes, cells = 64 * table.size, self._frame.select_dtypes("O").to_numpy().flat
+            is_text = [dtype.kind == "O" for dtype in self._frame.dtypes]
+            nbytes, cells = 64 * table.size, self._frame.loc[:, is_text].to_numpy().flat
         elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
             keys = dict.fromkeys(key for row in table for key in row)
             _check_cells(len(keys) * len(table))
