@@ -2,13 +2,13 @@
 
 import argparse
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from writers.cli import curves
 from writers.cli.curves import Curves, printable
+from writers.events.names import flatten
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -83,20 +83,12 @@ def _trend(steps: np.ndarray, values: np.ndarray, width: int) -> str:
 
 
 def _differences(loaded: list[Curves]) -> "Table | None":
-    configs = [dict(_flatten(each.run.config)) for each in loaded]
+    configs = [flatten(each.run.config, ".") for each in loaded]
     table = _table()
     for header in ("config", *(each.label for each in loaded)):
         table.add_column(header, overflow="fold")
     for key in sorted(set().union(*configs) - {"OUTPUT_DIR"}):
-        values = [config.get(key, "-") for config in configs]
+        values = [str(config.get(key, "-")) for config in configs]
         if len(set(values)) > 1:
             table.add_row(*map(printable, [key, *values]))
     return table if table.row_count else None
-
-
-def _flatten(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", str(value)

@@ -1,5 +1,6 @@
 """Event names as small integers, and what `define` has said about each."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -30,6 +31,18 @@ def check_name(name: object) -> str:
     if not name or name.encode(errors="replace").decode() != name:
         raise ValueError(f"an event's name must be valid text and not empty: {name!r}")
     return name
+
+
+def flatten(nested: Mapping[Any, Any], separator: str, prefix: str = "") -> dict[str, Any]:
+    """Each value of nested dicts, under its keys joined into one name."""
+    flat = {}
+    for key, value in nested.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, separator, name + separator))
+        else:
+            flat[name] = value
+    return flat
 
 
 def matches(name: str, pattern: str) -> bool:

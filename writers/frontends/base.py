@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from writers.backends.group import DEFAULT_PERIOD
 from writers.config.settings import look_up
 from writers.events.current import NoStorageError, get_event_storage, has_event_storage
 from writers.events.storage import EventStorage
@@ -92,7 +93,7 @@ class FrontEnd:
         if training_step is not None:
             self._reach(training_step)
         self._ticks += 1
-        if self._ticks >= (self._run._settings.period if self._run else 20):
+        if self._ticks >= (self._run._settings.period if self._run else DEFAULT_PERIOD):
             self._write()
 
     def _write(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from writers.checks import whole_number
 from writers.engine.hooks.base import HookBase, is_complete, is_due
+from writers.events.names import flatten
 from writers.events.storage import EventStorage
 
 
@@ -43,15 +44,7 @@ def keep_every_value(storage: EventStorage, results: Mapping[str, Any] | None) -
     """Mark the names of an evaluation's results, and return them flat."""
     if results and not isinstance(results, Mapping):
         raise TypeError(f"an evaluation must return a dict of numbers, not {results!r:.60}")
-    flat = flatten(results or {})
+    flat = flatten(results or {}, "/")
     for name in flat:
         storage._pin(name, reduce="all")
-    return flat
-
-
-def flatten(results: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in results.items():
-        name = f"{prefix}{key}"
-        flat.update(flatten(value, name + "/") if isinstance(value, Mapping) else {name: value})
     return flat

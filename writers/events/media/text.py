@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from writers.checks import one_of
 from writers.events.media.base import Content, Info
+from writers.events.names import flatten
 from writers.events.snapshots import Snapshot, is_tensor
 
 MAX_CHARACTERS = 1_000_000
@@ -49,7 +50,7 @@ class Hparams(Content):
     def __init__(self, mapping: Mapping[str, Any], prefix: str) -> None:
         if not isinstance(mapping, Mapping):
             raise TypeError(f"needs a dict, not {type(mapping).__name__}")
-        flat = dict(_flatten(mapping, prefix))
+        flat = flatten(mapping, ".", prefix)
         if len(flat) > MAX_HPARAMS:
             raise ValueError(f"{len(flat):,} values are over the limit of {MAX_HPARAMS:,}")
         self._values = {key: take_cell(value) for key, value in flat.items()}
@@ -58,14 +59,6 @@ class Hparams(Content):
 
     def encode(self) -> tuple[bytes, Info]:
         return to_json({key: read_cell(value) for key, value in self._values.items()}), {}
-
-
-def _flatten(mapping: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in mapping.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def take_cell(value: Any) -> Any:
