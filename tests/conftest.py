@@ -5,8 +5,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from writers import shutdown
 from writers.backends.wandb import session
+from writers.run import exits
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -30,7 +30,7 @@ def _no_network(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _close_what_is_left():
     yield
-    shutdown.close_all(shutdown._open, timeout=5)
+    exits.close_everything(timeout=5)
     session.postponed.clear()
     if run := getattr(sys.modules.get("wandb"), "run", None):
         run.finish()
@@ -60,4 +60,4 @@ def printed(caplog):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("writers.backends.retry._FIRST_DELAY_S", 0.001)
+    monkeypatch.setattr("writers.pipeline.retry._FIRST_DELAY_S", 0.001)

@@ -1,14 +1,15 @@
-"""A lock that is safe under signals and fork.
+"""Locks that are safe under signals and fork.
 
 Python runs a signal handler on the main thread between any two instructions. A handler that
-closes the writers must not find events half handed over, so it waits until the main thread has
-left every `Lock`.
+flushes or closes a run must not find events half handed over, so it waits until the main thread
+has left every `Lock`.
 """
 
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 
 class _MainThread:
@@ -20,24 +21,46 @@ _postponed: list[Callable[[], None]] = []
 _locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
+def on_main_thread() -> bool:
+    return threading.get_ident() == _MainThread.ident
+
+
 class Lock:
     """Reentrant, and free again in a forked child."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self.reset()
         _locks.add(self)
+
+    def reset(self) -> None:
+        self._lock, self._held_by_main = threading.RLock(), 0
+
+    def is_interrupted(self) -> bool:
+        """Whether this is a signal handler that has interrupted the main thread in here."""
+        return bool(self._held_by_main) and on_main_thread()
 
     def __enter__(self) -> None:
         if threading.get_ident() == _MainThread.ident:
             _MainThread.locks_held += 1
+            self._held_by_main += 1
         self._lock.acquire()
 
     def __exit__(self, *exc_info: object) -> None:
         self._lock.release()
         if threading.get_ident() == _MainThread.ident:
+            self._held_by_main -= 1
             _MainThread.locks_held -= 1
             while _postponed and not _MainThread.locks_held:
                 _postponed.pop(0)()
+
+
+def in_the_background(lock: AbstractContextManager[object]) -> AbstractContextManager[object]:
+    """`lock` for work that is only wasteful to do twice. The main thread does without it.
+
+    So Ctrl-C can interrupt that work, and a signal handler never waits for a thread that waits
+    for the main one.
+    """
+    return nullcontext() if on_main_thread() else lock
 
 
 def run_outside_locks(handler: Callable[[], None]) -> None:
@@ -52,7 +75,7 @@ def _reset_in_child() -> None:
     _MainThread.ident, _MainThread.locks_held = threading.get_ident(), 0
     _postponed.clear()
     for lock in _locks:
-        lock._lock = threading.RLock()
+        lock.reset()
 
 
 def in_forked_children(reset: Callable[[], None]) -> None:

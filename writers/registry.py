@@ -3,11 +3,14 @@
 Register a class here, or declare it as an entry point in ``writers.backends`` or ``writers.rules``.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from fvcore.common.registry import Registry
+
+from writers.pipeline.backend import Backend
 
 __all__ = ["BACKEND_REGISTRY", "RULE_REGISTRY"]
 
@@ -18,11 +21,14 @@ Loaders = dict[str, Callable[[], Any]]
 
 
 def added_backends() -> Loaders:
-    """By the name that ``BACKENDS`` uses: ``CsvWriter`` is ``csv``."""
+    """By the name that ``BACKENDS`` uses: ``CsvBackend`` and ``CsvWriter`` are ``csv``."""
     found = _added(BACKEND_REGISTRY, "writers.backends")
-    return {
-        name.lower().removesuffix("writer") or name.lower(): load for name, load in found.items()
-    }
+    names = {name.lower().removesuffix("writer") or name.lower(): name for name in found}
+    for name, added in BACKEND_REGISTRY:
+        if isinstance(added, type) and issubclass(added, Backend):
+            names = {short: full for short, full in names.items() if full != name}
+            names[re.sub(r"(?<=.)(backend|writer)$", "", name.lower())] = name
+    return {short: found[full] for short, full in names.items()}
 
 
 def added_rules() -> Loaders:

@@ -9,7 +9,9 @@ from tests.support.processes import run_code, wait_until
 from tests.support.readers import read_json
 from tests.support.writers import Collector
 from writers import EventStorage, EventWriter, IsIn, JSONWriter, open_run
+from writers.compat.shell import binding_of
 from writers.events.media.image import Image
+from writers.events.storage import buffer_of
 
 
 def put_and_write(storage, writers, steps):
@@ -41,7 +43,7 @@ def test_a_failing_writer_warns_once_and_disturbs_nothing(warnings, quick_retrie
         assert not bad.flush()
         assert len(warnings) == 1 and "OSError: the disk is on fire" in warnings[0]
     assert good.scalars == points(range(5))
-    assert "did not deliver 5 batches" in warnings[1]
+    assert "did not deliver" in warnings[1] and "5 events kept failing" in warnings[1]
     assert max(map(bad.offers.count, range(5))) <= 9
 
 
@@ -96,19 +98,19 @@ def test_a_rule_that_raises_keeps_the_name(warnings):
 
 def test_a_hung_writer_drops_old_media_first_and_closes_on_time(warnings):
     with EventStorage() as storage:
-        storage._feed.limit_backlog(1)
+        buffer_of(storage).limit_backlog(1)
         writer = Collector(window_size=1)
         writer.gate.clear()
         for step in range(50):
             storage.put_image("image", np.zeros((300, 300), np.uint8), cur_iter=step)
             put_and_write(storage, [writer], [step])
-            assert writer._delivery.backlog.nbytes <= 2**20
+            assert binding_of(writer).worker.backlog.nbytes <= 2**20
         assert not writer.flush(timeout=0.01)
         writer.gate.set()
         writer.close()
     assert writer.scalars == points(range(50))
     assert [event.step for event in writer.media][-5:] == list(range(45, 50))
-    assert f"{50 - len(writer.media)} media events" in warnings[1]
+    assert f"{50 - len(writer.media)} events, starting with its oldest media" in warnings[1]
 
 
 def test_close_gives_up_on_a_hung_writer_and_says_what_is_missing(warnings):
@@ -122,7 +124,7 @@ def test_close_gives_up_on_a_hung_writer_and_says_what_is_missing(warnings):
         writer.close()
         writer.gate.set()
     assert len(warnings) == 1
-    assert "after iteration 2 up to iteration 8 (it timed out)" in warnings[0]
+    assert "its last 6 events, up to iteration 8 (it timed out)" in warnings[0]
 
 
 def test_memory_is_flat_with_only_json_and_an_image_every_step(tmp_path):
@@ -150,7 +152,7 @@ def test_an_image_is_encoded_once_and_off_the_training_thread(monkeypatch):
 
 def test_a_writer_gets_what_was_put_before_it_was_made():
     with EventStorage() as storage:
-        storage._feed.cut_at_bytes = 1
+        buffer_of(storage).cut_at_bytes = 1
         put_and_write(storage, [], [0])
         first, second = Collector(), Collector()
         first.close()
@@ -160,7 +162,7 @@ def test_a_writer_gets_what_was_put_before_it_was_made():
 
 def test_a_writer_is_told_if_the_unclaimed_events_were_cut(warnings):
     with EventStorage() as storage:
-        storage._feed.limit_backlog(1)
+        buffer_of(storage).limit_backlog(1)
         for _ in range(9):
             storage.put_image("image", np.zeros((600, 600), np.uint8))
         Collector().close()

@@ -123,4 +123,5 @@ def test_a_row_that_wandb_refuses_costs_no_other(tmp_path, monkeypatch, warnings
         storage.put_table("Q:A", [{"a": 1}])
         storage.put_scalar("after", 1, cur_iter=1)
     assert read_wandb(tmp_path).scalars == [("before", 0, 1), ("after", 1, 1)]
-    assert "Q_A" in wandb_runs(tmp_path)[0].rows[2] and len(warnings) == 1
+    assert "Q_A" in wandb_runs(tmp_path)[0].rows[2]
+    assert len(warnings) == 2 and "did not deliver 1 event: 'refused' at step 0" in warnings[1]

@@ -91,7 +91,9 @@ def test_a_device_that_cannot_be_read_costs_only_its_own_values(warnings):
         storage.put_scalars(lost=torch.ones((), device="meta"), kept=1)
         storage.put_histogram("histogram", torch.ones(9, device="meta"))
         writer.write()
-    assert (writer.scalars, writer.media, len(warnings)) == ([("kept", 0, 1)], [], 2)
+    assert (writer.scalars, writer.media, len(warnings)) == ([("kept", 0, 1)], [], 3)
+    assert warnings[2].startswith("Collector did not deliver 1 event: a scalar (its device")
+    assert "1 event: 'histogram' at step 0" in warnings[2]
 
 
 def device_trainer(device, scales):

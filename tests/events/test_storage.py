@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.support.readers import decode
 from tests.support.writers import Collector
 from writers import EventStorage, get_event_storage, has_event_storage
+from writers.events.storage import buffer_of
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=40), st.integers(1, 12))
@@ -148,7 +149,7 @@ def test_hand_written_writers_get_the_type_that_was_put():
 
 def test_a_reader_of_a_cut_view_is_warned(warnings):
     storage = EventStorage()
-    storage._feed.limit_backlog(1)
+    buffer_of(storage).limit_backlog(1)
     for step in range(5):
         storage.put_image("i", np.zeros((600, 600), np.uint8), cur_iter=step)
     assert not warnings

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from tests.support.writers import Collector
 from writers import EventStorage
+from writers.events.scalars import join
+from writers.events.storage import buffer_of
 from writers.ranks import messages
 from writers.ranks.gatherer import Gatherer
 
@@ -28,13 +30,15 @@ def reduce_over(ranks):
     for rank, rows in enumerate(ranks[1:], 1):
         storage = EventStorage()
         fill(storage, rows)
-        cut = storage._feed._take("write")
+        buffer_of(storage).has_loop = True
+        buffer_of(storage).cut("size")
+        chunks = buffer_of(storage).unwritten()
         for number, data in enumerate(
-            messages.encode(cut.columns(), cut.definitions, 1, messages.CLOSED)
+            messages.encode(join([chunk.scalars() for chunk in chunks]), 1, messages.CLOSED)
         ):
             store.set(f"{rank}/{number}", data)
     with EventStorage() as storage:
-        gatherer = Gatherer(storage._feed, store, len(ranks), 0.001)
+        gatherer = Gatherer(buffer_of(storage), store, len(ranks), 0.001)
         with Collector() as writer:
             fill(storage, ranks[0])
         gatherer.close()

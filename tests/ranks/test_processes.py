@@ -69,7 +69,7 @@ def test_a_dead_or_slow_rank_stalls_nobody_and_is_named(tmp_path, trouble):
                 storage.step()
     """
     outputs = run_ranks(code, tmp_path, 3)
-    assert outputs[0].count("Rank 2 did not reach iteration 9") == 1
+    assert outputs[0].count("Rank 2 did not reach iteration") == 1
     assert list(read_run(tmp_path).scalars().value) == [1] * 6 + [0.5] * 14
 
 

@@ -11,7 +11,10 @@ from tests.support.readers import read_json, read_tensorboard, read_wandb, wandb
 from tests.support.wandb_server import WandbServer
 from tests.support.writers import Collector
 from writers import open_run, read_run
+from writers.compat.shell import binding_of
+from writers.events.storage import buffer_of
 from writers.record.append import AttemptFile
+from writers.run.run import Run
 
 BUSY_LOOP = """
     import itertools, os, signal, sys, time, writers
@@ -54,9 +57,9 @@ def test_a_signal_loses_nothing_and_ends_the_process_as_expected(tmp_path, numbe
 def test_a_signal_in_the_middle_of_a_write_waits_for_its_end(tmp_path):
     code = """
         import signal, sys, writers
-        from writers.events import feed
+        from writers.events import buffer
         with writers.open_run(sys.argv[1], ["json"], period=1) as storage:
-            feed.start_copies = lambda snapshots: signal.raise_signal(signal.SIGTERM)
+            buffer.start_copies = lambda snapshots: signal.raise_signal(signal.SIGTERM)
             storage.put_scalar("x", 1)
             storage.step()
     """
@@ -65,7 +68,7 @@ def test_a_signal_in_the_middle_of_a_write_waits_for_its_end(tmp_path):
 
 
 FULL_DISK = """
-    import resource, sys, writers
+    import random, resource, sys, writers
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
     with writers.open_run(sys.argv[1], ["json", "tensorboard", "record"], period=1) as storage:
         for step in range(200):
@@ -77,6 +80,7 @@ FULL_DISK = """
                 if sys.argv[2] == "ends":
                     resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
             storage.put_scalars(x=step, smoothing_hint=False)
+            storage.put_scalars(a=random.random(), b=random.random())  # these don't compress
             storage.step()
 """
 
@@ -86,17 +90,17 @@ def test_a_full_disk_that_is_freed_costs_nothing(tmp_path):
     assert output.count("RecordWriter failed") == 1 and "did not deliver" not in output
     expected = [(step, step) for step in range(200)]
     assert read_json(tmp_path).series("x") == read_tensorboard(tmp_path).series("x") == expected
-    assert list(read_run(tmp_path).scalars().value) == list(range(200))
+    assert list(read_run(tmp_path).scalars("x").value) == list(range(200))
 
 
 def test_a_disk_that_stays_full_leaves_whole_files_and_says_what_is_missing(tmp_path, warnings):
     output = run_code(FULL_DISK, tmp_path, "stays")
     assert (
-        "RecordWriter did not deliver the events after iteration 10 up to iteration 200" in output
+        "RecordWriter did not deliver its last 570 events, up to iteration 200 (OSError" in output
     )
     steps = read_json(tmp_path).steps("x")
     assert steps == list(range(len(steps))) and len(steps) > 10
-    assert list(read_run(tmp_path).scalars().step) == list(range(10)) and not warnings
+    assert list(read_run(tmp_path).scalars("x").step) == list(range(10)) and not warnings
 
 
 def put_pictures(storage, count):
@@ -110,10 +114,10 @@ def test_a_hung_writer_catches_up_from_the_record(tmp_path, warnings):
     writer = Collector()
     writer.gate.clear()
     with open_run(tmp_path, ["record", writer], 2) as storage:
-        storage._feed.limit_backlog(1)
+        buffer_of(storage).limit_backlog(1)
         for _ in range(100):
             put_pictures(storage, 1)
-            assert writer._delivery.backlog.nbytes < 3 * 2**20
+            assert binding_of(writer).worker.backlog.nbytes < 3 * 2**20
         writer.gate.set()
     assert [event.step for event in writer.media if event.data] == list(range(100))
     assert writer.scalars == [("x", step, step) for step in range(1, 100, 2)] and not warnings
@@ -131,7 +135,7 @@ def test_training_waits_for_a_healthy_record_that_is_far_behind(tmp_path, record
     with open_run(tmp_path, ["record"], 2, cfg={"WRITERS": {"MAX_BACKLOG_MB": 1}}) as storage:
         training = threading.Thread(target=put_pictures, args=(storage, 50))
         training.start()
-        wait_until(lambda: storage._feed.record._delivery.backlog.nbytes > 2**20)
+        wait_until(lambda: Run.of(storage).record.recorder.backlog.nbytes > 2**20)
         assert storage.iter < 20
         record_gate.set()
         training.join()
@@ -141,7 +145,7 @@ def test_training_waits_for_a_healthy_record_that_is_far_behind(tmp_path, record
 def test_a_hung_record_stops_neither_training_nor_a_checkpoint(
     tmp_path, record_gate, monkeypatch, warnings
 ):
-    monkeypatch.setattr("writers.backends.record._HUNG_AFTER_S", 0.05)
+    monkeypatch.setattr("writers.pipeline.recorder._HUNG_AFTER_S", 0.05)
     with open_run(tmp_path, ["record"], 2, cfg={"WRITERS": {"MAX_BACKLOG_MB": 1}}) as storage:
         put_pictures(storage, 50)
         assert not storage.flush(timeout=0.05)

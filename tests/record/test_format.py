@@ -14,7 +14,7 @@ from writers import EventStorage, RecordWriter, open_run, read_run
 from writers.cli.main import main
 from writers.record import stream
 from writers.record.layout import RecordError
-from writers.record.replay import Replay
+from writers.sources import open_source
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/record-v1"
 
@@ -22,13 +22,19 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/record-v1"
 @pytest.fixture
 def file(tmp_path):
     """Three batches: steps 0 and 1, steps 2 and 3, and the empty one of the close."""
-    train(tmp_path, 0, 4, backends=["record"], period=2)
+    with open_run(tmp_path, ["record"], 2) as storage:
+        for step in range(4):
+            storage.put_scalars(x=step, y=1, z=2)
+            storage.step()
+            if step % 2:
+                storage.flush()
+    (tmp_path / "record/attempt-0000.json").unlink()  # which knows the file's length
     return tmp_path / "record/attempt-0000.arrows"
 
 
 def values(folder):
-    cuts = [cut.columns() for _, cuts in Replay(folder).standing() for cut in cuts]
-    return [point for c in cuts for point in zip(c.ids, c.steps, c.values, strict=True)]
+    parts = [chunk.scalars() for _, chunk in open_source(folder).standing()]
+    return [point for c in parts for point in zip(c.ids, c.steps, c.values, strict=True)]
 
 
 def test_every_raw_value_and_file_is_kept(tmp_path):
@@ -57,7 +63,7 @@ def test_pyarrow_alone_reads_it(file):
 
 def test_a_record_cut_at_any_byte_gives_its_whole_batches(file, tmp_path, warnings):
     data, whole = file.read_bytes(), values(tmp_path)
-    ends = [offset + len(batch) for batch, offset in stream.scan(file, pytest.fail)]
+    ends = [offset + len(batch) for batch, offset, _ in stream.scan(file, pytest.fail)]
     assert len(whole) == 12 and ends[-1] == len(data)
     for size in range(len(data)):
         file.write_bytes(data[:size])
@@ -67,7 +73,7 @@ def test_a_record_cut_at_any_byte_gives_its_whole_batches(file, tmp_path, warnin
 
 def test_any_flipped_byte_is_reported_and_costs_only_its_batch(file, tmp_path, warnings):
     data, whole = file.read_bytes(), values(tmp_path)
-    ends = [offset + len(batch) for batch, offset in stream.scan(file, pytest.fail)]
+    ends = [offset + len(batch) for batch, offset, _ in stream.scan(file, pytest.fail)]
     for place in range(len(data)):
         flipped = data[place] ^ (1 << place % 8)
         file.write_bytes(data[:place] + bytes([flipped]) + data[place + 1 :])
@@ -78,7 +84,8 @@ def test_any_flipped_byte_is_reported_and_costs_only_its_batch(file, tmp_path, w
 
 def test_a_damaged_media_file_is_reported(tmp_path, warnings):
     train(tmp_path, 0, 20, backends=["record"])
-    Path(read_run(tmp_path).media().path[0]).write_bytes(b"damaged")
+    with open(tmp_path / "record/media/0000-0000.pack", "r+b") as pack:
+        pack.write(b"damaged")
     assert list(read_run(tmp_path).media().step) == [17]
     assert "checksum is wrong" in warnings[0]
 
@@ -94,8 +101,8 @@ def test_a_live_run_can_be_read(tmp_path):
 @pytest.mark.parametrize("use", [read_run, RecordWriter, lambda folder: train(folder, 2, 4)])
 def test_a_newer_version_is_refused(file, tmp_path, use):
     manifest = file.with_name("manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(RecordError, match=r"version 2.*Upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(RecordError, match=r"version 3.*Upgrade"):
         use(tmp_path)
 
 

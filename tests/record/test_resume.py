@@ -14,6 +14,7 @@ from tests.support.training import make_trainer
 from tests.support.writers import Collector
 from writers import EventStorage, JSONWriter, RecordWriter, engine, open_run, read_run
 from writers.cli.main import main
+from writers.run.run import Run
 
 ALL = ("json", "tensorboard", "wandb", "record")
 
@@ -83,7 +84,7 @@ def test_at_its_own_step_a_resume_replaces_only_what_it_puts_again(tmp_path):
     with open_run(tmp_path, ["json", "tensorboard", "record"], start_iter=40) as storage:
         for name in ("first", "second"):
             storage.put_scalar(name, 2)
-            storage._group.write_all()
+            Run.of(storage).write_everything()
     expected = [("final", 40, 1), ("first", 40, 2), ("second", 40, 2)]
     assert (
         sorted(read_json(tmp_path).scalars)
@@ -252,7 +253,7 @@ def test_sync_completes_a_step_that_has_several_values(tmp_path):
         storage.define("x", reduce="all")
         for value in range(6):
             storage.put_scalar("x", value)
-            storage._write()
+            Run.of(storage).write_everything()
     file = tmp_path / "metrics.json"
     file.write_text("".join(file.read_text().splitlines(True)[:2]))
     for _ in range(2):

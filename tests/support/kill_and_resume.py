@@ -23,8 +23,10 @@ from fvcore.common.checkpoint import Checkpointer
 import writers
 from tests.support.training import make_trainer
 from writers import engine
-from writers.backends.timeline import Timeline
-from writers.folder import own_folder
+from writers.config.build import folder_of
+from writers.config.settings import Settings
+from writers.pipeline import catch_up, schedule
+from writers.run.folder import own_folder
 
 PERIOD, CHECKPOINT_PERIOD, EVAL_PERIOD = 5, 12, 6
 MOMENTS = ("any time", "start", "checkpoint", "rewind", "refill", "evaluation")
@@ -47,6 +49,7 @@ def before_call(owner, name, action):
 
 
 def attempt(folder, number, moment, chance):
+    schedule.TICK_S = chance.choice([0.03, 0.03, schedule.TICK_S])  # or attempts end before a tick
     trainer = make_trainer()
     saver = Checkpointer(trainer.model, folder, trainer=trainer)
     start = saver.resume_or_load("").get("iteration", -1) + 1
@@ -74,14 +77,13 @@ def attempt(folder, number, moment, chance):
             lambda: die_after(chance.uniform(0, 0.003)) if chance.random() < 0.4 else None,
         )
     elif moment in ("rewind", "refill"):
-        method = "_apply_restarts" if moment == "rewind" else "_refill"
-        before_call(Timeline, method, lambda: die_after(chance.uniform(0, 0.02)))
+        before_call(catch_up, f"_{moment}", lambda: die_after(chance.uniform(0, 0.02)))
     section = {"BACKENDS": ["json", "tensorboard", "wandb", "record"], "PERIOD": PERIOD}
     cfg = {
         "OUTPUT_DIR": folder,
         "WRITERS": section | {"METRICS": [{"match": "count", "reduce": "sum"}]},
     }
-    with own_folder(folder, start > 0, cfg):
+    with own_folder(folder_of(Settings(cfg)), start > 0):
         writers.setup_wandb(cfg, argparse.Namespace(resume=True))
         trainer.register_hooks(
             [

@@ -8,6 +8,7 @@ import psutil
 
 import writers
 from benchmarks.peers import PERIOD, json_and_tensorboard, rows
+from writers.run.run import Run
 
 Result = dict[str, float]
 
@@ -65,8 +66,7 @@ def resume(folder: str, steps: int) -> Result:
         for row in rows(50, PERIOD):
             storage.put_scalars(**row)
             storage.step()
-        while not all(writer.flush() for writer in storage._group.writers):  # type: ignore[union-attr]
-            pass
+        Run.of(storage).flush_workers(time.monotonic() + 3600)
     return {"wall": time.perf_counter() - start, "memory": _peak() - before}
 
 

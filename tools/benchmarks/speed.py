@@ -14,6 +14,8 @@ import torch
 
 import writers
 from benchmarks.peers import PERIOD, json_and_tensorboard, rows
+from writers.events.storage import buffer_of
+from writers.run.run import Run
 
 Result = dict[str, float]
 
@@ -142,7 +144,8 @@ def training_step(folder: str, device: str = "cpu") -> Result:
         for turn in range(31):
             for kind in kinds[:: 1 if turn % 2 else -1]:
                 times[kind].append(block(None if kind == "bare" else storage, 100, kind == "item"))
-                storage._write(wait=True)
+                Run.of(storage).write_everything()
+                Run.of(storage).flush_workers(time.monotonic() + 60)
     # The first turn imports the encoders.
     pairs = [ours / bare for ours, bare in zip(times["ours"][1:], times["bare"][1:], strict=True)]
     error = statistics.stdev(pairs) / len(pairs) ** 0.5
@@ -196,17 +199,18 @@ def many_ranks(folder: str, size: int = 1024) -> Result:
 
     store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
     storage, data, walls, cpus = writers.EventStorage(), rows(50), [], []
-    gatherer = Gatherer(storage._feed, store, size, 0.001)
+    gatherer = Gatherer(buffer_of(writers.EventStorage()), store, size, 0.001)
     for period in range(5):
         for row in data[:PERIOD]:
             storage.put_scalars(**row)
             storage.step()
-        cut = storage._feed._take("write")
-        (message,) = messages.encode(cut.columns(), cut.definitions, period + 1, messages.ANSWERED)
+        buffer_of(storage).cut("size")
+        chunk = buffer_of(storage).unwritten()[-1]
+        (message,) = messages.encode(chunk.scalars(), period + 1, messages.ANSWERED)
         for rank in range(1, size):
             store.set(f"{rank}/{period}", message)  # type: ignore[arg-type]
         wall, cpu = time.perf_counter(), sum(os.times()[:2])
-        gatherer._reduced(cut).columns()
+        gatherer.reduced(chunk).scalars()
         walls.append(time.perf_counter() - wall)
         cpus.append(sum(os.times()[:2]) - cpu)
     return {"wall": statistics.median(walls), "cpu": statistics.median(cpus)}

@@ -1,1 +1,1 @@
-"""Background delivery, and the back ends that it feeds."""
+"""The built-in back ends. They use only what `Backend` offers to anyone."""

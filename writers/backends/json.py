@@ -1,111 +1,197 @@
-"""``metrics.json``: detectron2's file of one JSON object per line."""
+"""``metrics.json``: detectron2's file of one JSON object per line.
+
+Its key ``iteration`` is the step. Where a value was put at another iteration, which a resume must
+know, that is noted in a hidden file beside it, so that the lines stay detectron2's.
+"""
 
 import json
 import math
-import os
-from collections.abc import Iterator
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from writers.backends.background import BackgroundWriter
-from writers.backends.batch import Batch, Row, as_records
-from writers.backends.held import Held
-from writers.backends.remote import RemoteFolder
-from writers.backends.resume import Superseded
+from writers.backends.lines import as_lines
+from writers.backends.remote import RemoteFolder, Uploading
 from writers.files import AppendFile, Edit, PathLike, is_url, revise, writable_folder
-from writers.ranks import get_rank
-from writers.record.metrics_file import parse_row, step_of
-from writers.rules import Rules
+from writers.notices import logger
+from writers.pipeline.backend import Backend
+from writers.pipeline.batch import Batch, Point, Row
+from writers.record.layout import has_our_run
+from writers.sources.metrics_file import parse_row, step_of
+
+PutAt = dict[str, int | None]
 
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
+_LINES_THAT_TELL = 100
 
 
-class JSONWriter(BackgroundWriter):
-    """Appends scalars to a file of JSON lines, on disk or at an fsspec URL::
+def make(json_file: PathLike) -> Backend:
+    if not is_url(json_file):
+        return JSONBackend(json_file)
+    url, _, name = str(json_file).rpartition("/")
+    remote = RemoteFolder(url, [path.name for path in _with_side_files(Path(name))])
+    return Uploading(JSONBackend(remote.local / name), remote)
 
-        $ jq -c '{iteration, total_loss}' metrics.json
-        {"iteration":19,"total_loss":1.92}
 
-    Non-finite values are the strings ``"NaN"``, ``"Infinity"`` and ``"-Infinity"``.
+class JSONBackend(Backend):
+    takes_media = False
+
+    def __init__(self, json_file: PathLike) -> None:
+        self.location = self._path = Path(json_file).expanduser().absolute()
+        writable_folder(self._path.parent)
+        self._path.open("ab").close()
+        self._file, self._notes = AppendFile(self._path), _Notes(self._path)
+
+    @classmethod
+    def files(cls, folder: Path) -> Iterator[Path]:
+        """A ``metrics.json`` alone doesn't show who wrote it."""
+        for path in (folder / "metrics.json", _beside(folder / "metrics.json")):
+            if has_our_run(folder) and _is_a_log(path):
+                yield from _with_side_files(path)
+
+    def open(self, resuming: bool) -> None:
+        self.close(False)
+        if not _is_a_log(self._path):
+            logger.warning(f"{self._path} isn't a log, so the rows go to {_beside(self._path)}.")
+            self._path = _beside(self._path)
+        self._file, self._notes = AppendFile(self._path), _Notes(self._path)
+        with open(self._path, "a+b") as file:
+            file.seek(max(file.seek(0, 2) - 1, 0))
+            is_torn = file.read(1) not in (b"", b"\n")
+        if is_torn:  # a half-written last line would swallow the next row
+            self.rewind(())
+
+    def write(self, batch: Batch) -> None:
+        self._file.prepare()
+        offset, data, notes = self._file.size, [], []
+        for fields, put_at in as_lines(_in_file_order(batch.rows)):
+            data.append(strict_line(fields).encode())
+            if put_at:
+                notes.append((offset, data[-1], put_at))
+            offset += len(data[-1])
+        self._notes.add(notes)
+        self._file.append(b"".join(data))
+
+    def flush(self) -> None:
+        self._notes.sync()
+        self._file.sync()
+
+    def close(self, failed: bool) -> None:
+        self._file.close()
+        self._notes.close()
+
+    def held(self) -> Iterator[Point]:
+        for _, row, put_at in self._rows():
+            if row and (step := step_of(row)) is not None:
+                del row["iteration"]
+                yield from [(name, step, put_at.get(name, step)) for name in row]
+
+    def rewind(self, points: Collection[Point]) -> None:
+        self.close(False)
+        revise(self._path, self._edits(points), _superseded_file(self._path))
+        self._file = AppendFile(self._path)
+
+    def _rows(self) -> Iterator[tuple[bytes, dict[str, Any] | None, PutAt]]:
+        notes, offset = self._notes.read(), 0
+        with open(self._path, "a+b") as file:
+            file.seek(0)
+            for line in file:
+                yield line, parse_row(line), notes.get(_key(offset, line), {}) if notes else {}
+                offset += len(line)
+
+    def _edits(self, points: Collection[Point]) -> Iterator[Edit]:
+        steps, notes = {step for _, step, _ in points}, []
+        offset, has_moved = 0, False
+        for line, row, put_at in self._rows():
+            kept, removed = line if line.endswith(b"\n") else line + b"\n", b""
+            if row is None:
+                text = line.decode(errors="replace").strip()
+                kept, removed = b"", strict_line({"unreadable": text}).encode() if text else b""
+            elif (step := step_of(row)) in steps:
+                del row["iteration"]
+                names = [name for name in row if (name, step, put_at.get(name, step)) in points]
+                if gone := {name: row.pop(name) for name in names}:
+                    kept, removed = (
+                        strict_line(part | {"iteration": step}).encode() if part else b""
+                        for part in (row, gone)
+                    )
+            has_moved |= kept != line
+            if has_moved and kept and put_at:
+                notes.append((offset, kept, put_at))
+            offset += len(kept)
+            yield line, kept, removed
+        self._notes.add(notes)  # before the new file takes the old one's place
+
+
+class _Notes:
+    """For a line of the log, known by its offset and checksum: when its values were put.
+
+    A note goes before its line, and none is ever removed, so no kill can part the two.
     """
 
-    _takes_media = False
-    _outages = (OSError,)
-    _is_local = True
-    _sync_name = "json"
+    def __init__(self, log: Path) -> None:
+        self._file = AppendFile(_notes_file(log))
 
-    def __init__(
-        self, json_file: PathLike, window_size: int = 20, rules: Rules | None = None
-    ) -> None:
-        if is_url(json_file) and get_rank() == 0:
-            url, _, name = str(json_file).rpartition("/")
-            self._remote = RemoteFolder(url, [name, _superseded_file(Path(name)).name])
-            json_file = self._remote.local / name
-        self._path = Path(json_file).expanduser().absolute()
-        self._destination = self._path
-        self._file: AppendFile | None = None
-        if get_rank() == 0:
-            writable_folder(self._path.parent)
-            self._path.open("ab").close()
-        super().__init__(window_size, rules)
+    def add(self, notes: list[tuple[int, bytes, PutAt]]) -> None:
+        texts = []
+        for offset, line, put_at in notes:
+            names = defaultdict(list)
+            for name, iteration in put_at.items():
+                names[iteration].append(name)
+            texts.append(json.dumps({"line": _key(offset, line), "put_at": [*names.items()]}))
+        if texts:  # each starts a line of its own, whatever a kill left at the end
+            self._file.append("".join(f"\n{text}" for text in texts).encode())
 
-    def write_batch(self, batch: Batch) -> None:
-        if self._file is None:
-            self._file = AppendFile(self._path)
-        records = as_records(_in_file_order(batch.rows))
-        self._file.append("".join([strict_line(record) for record in records]).encode())
+    def read(self) -> dict[str, PutAt]:
+        if not self._file.path.exists():
+            return {}
+        with open(self._file.path, "rb") as file:
+            return {
+                note["line"]: {name: when for when, names in note["put_at"] for name in names}
+                for note in filter(None, map(parse_row, file))
+            }
 
-    def _open_destination(self, resuming: bool) -> None:
-        """A half-written last line would swallow the next row."""
-        self._close_destination(False)
-        with open(self._path, "a+b") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-            is_torn = file.read(1) not in (b"", b"\n")
-        if is_torn and not resuming:
-            self._rewind(None)
-
-    def _rewind(self, superseded: Superseded | None) -> Held:
-        self._close_destination(False)
-        held = Held()
-        revise(self._path, _edits(self._path, superseded, held), _superseded_file(self._path))
-        return held
-
-    def _sync_destination(self) -> None:
-        if self._file:
+    def sync(self) -> None:
+        if self._file.size:
             self._file.sync()
 
-    def _close_destination(self, failed: bool) -> None:
-        if self._file:
-            self._file.close()
-            self._file = None
+    def close(self) -> None:
+        self._file.close()
+
+
+def _key(offset: int, line: bytes) -> str:
+    return f"{offset:x}-{zlib.crc32(line):08x}"
 
 
 def _superseded_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.superseded{path.suffix}")
 
 
-def _edits(path: Path, superseded: Superseded | None, held: Held) -> Iterator[Edit]:
-    """Fills `held` with the newest step of each name that stays."""
+def _notes_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.iterations")
+
+
+def _with_side_files(path: Path) -> list[Path]:
+    return [_notes_file(path), _superseded_file(path), path]
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.events{path.suffix}")
+
+
+def _is_a_log(path: Path) -> bool:
+    """Or nothing yet, or the torn start of one. The user's own results may have the same name."""
+    if not path.is_file():
+        return True
     with open(path, "rb") as file:
-        for line in file:
-            row = parse_row(line)
-            if row is None:
-                text = line.decode(errors="replace").strip()
-                yield line, b"", strict_line({"unreadable": text}).encode() if text else b""
-                continue
-            kept, removed = line if line.endswith(b"\n") else line + b"\n", b""
-            if (step := step_of(row)) is not None:
-                del row["iteration"]
-                if superseded and step >= superseded.step:
-                    gone = {key: row.pop(key) for key in list(row) if superseded.covers(key, step)}
-                    if gone:
-                        kept, removed = (
-                            strict_line(part | {"iteration": step}).encode() if part else b""
-                            for part in (row, gone)
-                        )
-                for name in row:
-                    held.note(name, step)
-            yield line, kept, removed
+        lines = [line for line in islice(file, _LINES_THAT_TELL) if line.strip(b" \r\n\0")]
+    rows = [parse_row(line) for line in lines]
+    if len(lines) == 1 and rows[0] is None:
+        return b'{"'.startswith(lines[0][:2]) and not lines[0].endswith(b"\n")
+    return not lines or any(row and step_of(row) is not None for row in rows)
 
 
 def _in_file_order(rows: list[Row]) -> list[Row]:
@@ -113,15 +199,16 @@ def _in_file_order(rows: list[Row]) -> list[Row]:
     if len(rows) > 1 and not any(row.axis or row.sub_run for row in rows):
         names = [name for row in rows for name in row.names]
         if len(set(names)) == len(names):
-            return sorted(rows, key=lambda row: row.order)
+            first = {row.step: row.order for row in sorted(rows, key=lambda row: -row.order)}
+            return sorted(rows, key=lambda row: first[row.step])
     return rows
 
 
-def strict_line(record: dict[str, Any]) -> str:
+def strict_line(fields: dict[str, Any]) -> str:
     try:
-        return _encode(record) + "\n"
+        return _encode(fields) + "\n"
     except ValueError:
-        strict = {key: json.dumps(v) if _is_non_finite(v) else v for key, v in record.items()}
+        strict = {key: json.dumps(v) if _is_non_finite(v) else v for key, v in fields.items()}
         return _encode(strict) + "\n"
 
 

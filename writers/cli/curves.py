@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from writers.analysis.read import RecordedRun, read_run
 from writers.checks import suggest
 from writers.config.parse import ConfigError
-from writers.record.read import RecordedRun, read_run
 
 
 @dataclass

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from writers.analysis.read import metrics_file_of, read_run
 from writers.backends.json import strict_line
 from writers.config.parse import ConfigError
 from writers.files import replacing
-from writers.record.read import read_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     if write is None:
         raise ConfigError(f"{args.output} must end in {', '.join(_FORMATS)}")
     recorded = read_run(args.run)
-    if args.output.resolve() == recorded._metrics.resolve():
+    if args.output.resolve() == metrics_file_of(recorded).resolve():
         raise ConfigError(f"{args.output} is the run's own log; choose another file")
     table = recorded.scalars(args.metric)
     args.output.parent.mkdir(parents=True, exist_ok=True)

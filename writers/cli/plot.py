@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from writers.analysis.read import source_of
 from writers.cli import curves
 from writers.cli.curves import Curves, printable
 from writers.config.parse import ConfigError
@@ -44,7 +45,10 @@ def draw(loaded: list[Curves], names: list[str]) -> Any:
     columns = min(len(names), max(2 if len(names) == 4 else 3, math.isqrt(len(names))))
     rows = math.ceil(len(names) / columns)
     figure = Figure((max(4.2 * columns, 6), 2.9 * rows + 0.5), layout="constrained")
-    resumes = [[a.restart.step for a in each.run._replay().attempts[1:]] for each in loaded]
+    resumes = [
+        [a.start_iter for a in source_of(each.run).attempts[1:] if a.has_events()]
+        for each in loaded
+    ]
     has_non_finite = False
     for place, name in enumerate(names, 1):
         chart = figure.add_subplot(rows, columns, place, xlabel="iteration")

@@ -2,23 +2,29 @@
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from writers.backends.background import BackgroundWriter
+from writers.analysis.read import read_config, read_run, source_of
+from writers.compat.shell import binding_of
 from writers.config import get_cfg
-from writers.config.build import build_one
+from writers.config.build import build
 from writers.config.merge import merge, merge_words
 from writers.config.parse import ConfigError, read_file
 from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.events.storage import EventStorage
 from writers.files import writable_folder
+from writers.pipeline.feeder import Feeder
 from writers.record import layout
-from writers.record.read import read_run
-from writers.record.replay import Replay
+from writers.run.run import Output, Run
+from writers.sources import Source
 
 HELP = "replay a run into a back end, adding only what that lacks"
 
 _GIVE_UP_AFTER_S = 5
+_CLOSE_TIMEOUT_S = 3600
+_UNSTATED = 2**53  # a period that nobody would give
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,50 +41,75 @@ def run(args: argparse.Namespace) -> None:
     name = args.to.lower()
     if name in ("console", "record"):
         raise ConfigError(f"--to {name}: a run can't be replayed into that")
-    settings = _settings(recorded.config, Path(args.output or recorded.path), args)
+    # The user may have edited config.yaml, or it may be another program's.
+    stored = [recorded.config, _edited(recorded.path / "config.yaml", recorded.config)]
+    cfg, states_a_period = _merged(stored, args)
+    ours = {key: plain(cfg[key]) for key in ("WRITERS", "WANDB")}
+    settings = Settings(stored[0] | ours | {"OUTPUT_DIR": str(args.output or recorded.path)})
     with config_errors():
-        backend = settings.backend(name, "--to")
-    with layout.claim(writable_folder(settings.folder()), "sync"):
-        replay = recorded._replay()
-        writer = build_one(settings, backend)
-        if not isinstance(writer, BackgroundWriter):
-            raise ConfigError(f"--to {name}: only a BackgroundWriter can take a replay")
-        is_complete = _replay(writer, recorded.path, replay, name)
+        section = settings.backend(name, "--to")
+    with layout.lock_folder(writable_folder(settings.folder()), "sync"):
+        source = source_of(recorded)
+        with Run(EventStorage()).start() as syncing:
+            syncing.start_iter = None  # a resume, which will put nothing
+            feeder = _add(syncing, build(settings, section), name)
+            # Writers made by hand had no period, so their own writes are repeated.
+            feeder.period = section.period if states_a_period else None
+            in_time = _replay(feeder, recorded.path, source, name)
+            is_complete = syncing.close(_CLOSE_TIMEOUT_S if in_time else _GIVE_UP_AFTER_S)
     if not is_complete:
         raise SystemExit(f"error: {name} did not take everything. Mend the cause, and sync again.")
-    print(f"{name} is up to date: {writer._events_offered:,} events added.")
+    print(f"{name} is up to date: {feeder.delivered:,} events added.")
 
 
-def _settings(config: dict[str, Any], output: Path, args: argparse.Namespace) -> Settings:
+def _edited(path: Path, saved: dict[str, Any]) -> dict[str, Any]:
+    """The file's ``WRITERS`` and ``WANDB``, if it has the first."""
+    try:
+        config = read_config(path)
+    except layout.RecordError:
+        return {}
+    return config if config != saved and look_up(config, "WRITERS") else {}
+
+
+def _merged(stored: list[dict[str, Any]], args: argparse.Namespace) -> tuple[Any, bool]:
+    """The settings, and whether anybody has stated a period."""
     cfg = get_cfg()
-    for layer in [config, *(read_file(args.config_file) if args.config_file else [])]:
+    cfg.WRITERS.PERIOD = _UNSTATED
+    for layer in [*stored, *(read_file(args.config_file) if args.config_file else [])]:
         sections = {key: look_up(layer, key) or {} for key in ("WRITERS", "WANDB")}
-        if layer is config:  # another package's back end need not be installed here
+        if any(layer is each for each in stored):  # another package's back end may be missing here
             sections["WRITERS"] = {
                 k: v for k, v in sections["WRITERS"].items() if k.upper() in cfg.WRITERS
             }
         merge(cfg, sections)
     merge_words(cfg, args.opts)
     cfg.WRITERS.BACKENDS = []  # the run's own need not be installed here
-    ours = {"WRITERS": plain(cfg.WRITERS), "WANDB": plain(cfg.WANDB), "OUTPUT_DIR": str(output)}
-    return Settings(config | ours)
+    own_period = look_up(cfg.WRITERS, args.to, "PERIOD")
+    return cfg, own_period is not None or cfg.WRITERS.PERIOD != _UNSTATED
 
 
-def _replay(writer: BackgroundWriter, run: Path, replay: Replay, name: str) -> bool:
+def _add(syncing: Run, built: Any, name: str) -> Feeder:
+    binding = binding_of(built)
+    feeder = binding.worker if binding else built
+    if not isinstance(feeder, Feeder):
+        raise ConfigError(f"--to {name}: only a Backend or a BackgroundWriter can take a replay")
+    if binding:
+        binding.move_to(syncing)
+    syncing.add(Output(feeder, built if binding else None), _UNSTATED)
+    return feeder
+
+
+def _replay(feeder: Feeder, folder: Path, source: Source, name: str) -> bool:
+    """Says whether it got to the end."""
     from rich.console import Console
     from rich.progress import Progress
 
-    delivery = writer._running
     console = Console(stderr=True, markup=False)
     with Progress(console=console, redirect_stdout=False, redirect_stderr=False) as progress:
-        task = progress.add_task(f"To {name}", total=sum(each.size for each in replay.attempts))
-        done = delivery.submit(
-            lambda: writer._sync(run, replay, lambda n: progress.advance(task, n))
-        )
+        task = progress.add_task(f"To {name}", total=sum(each.size for each in source.attempts))
+        done = feeder.submit(partial(feeder.sync, folder, source, partial(progress.advance, task)))
         last_fine = time.monotonic()
         while not done.wait(0.05) and time.monotonic() - last_fine < _GIVE_UP_AFTER_S:
-            if delivery.retry.error is None:
+            if feeder.retry.error is None:
                 last_fine = time.monotonic()
-    failed = not done.is_set() or delivery.retry.error is not None
-    writer.close(_GIVE_UP_AFTER_S if failed else 3600)
-    return not failed and delivery.retry.error is None and not writer._losses()
+    return done.is_set()

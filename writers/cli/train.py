@@ -10,15 +10,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from writers.backends.console import LOGGER_NAME
 from writers.cli.errors import one_line_errors
+from writers.compat.printer import LOGGER_NAME
 from writers.config import get_cfg, setup_wandb
-from writers.config.build import check_all
+from writers.config.build import check_all, folder_of
 from writers.config.merge import merge, merge_words
 from writers.config.parse import ConfigError, read_file
 from writers.config.settings import Settings, look_up
-from writers.folder import own_folder
-from writers.ranks import get_rank
+from writers.process import get_rank
+from writers.record.layout import has_our_run
+from writers.run.folder import own_folder
 
 HELP = "train the digits job, or a detectron2 model"
 
@@ -82,9 +83,11 @@ def _train_detectron2(args: argparse.Namespace) -> None:
         job.evaluate(cfg, args.resume or not cfg.MODEL.WEIGHTS)
         return
     settings = Settings(cfg)
-    with _owned_folder(settings, args.resume and has_checkpoint):
+    with _owned_folder(settings, args.resume and has_checkpoint) as previous:
+        job.follow_moved_weights(cfg, previous)
         job.prepare_data(cfg)
-        default_setup(cfg, args)
+        with _left_as_it_is(Path(cfg.OUTPUT_DIR, "config.yaml")):
+            default_setup(cfg, args)
         if settings.uses("wandb"):
             setup_wandb(cfg, args)
         trainer = job.Trainer(cfg)
@@ -137,14 +140,29 @@ def _train_digits(args: argparse.Namespace) -> None:
 
 
 @contextmanager
-def _owned_folder(settings: Settings, resuming: bool) -> Iterator[None]:
+def _owned_folder(settings: Settings, resuming: bool) -> Iterator[Path | None]:
     check_all(settings)
     with ExitStack() as stack:
         try:
-            stack.enter_context(own_folder(settings.folder(), resuming, settings.source))
+            previous = stack.enter_context(own_folder(folder_of(settings, (), _our_log), resuming))
         except (OSError, ValueError) as error:
             raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
+        yield previous
+
+
+def _our_log(folder: Path) -> list[Path]:
+    return [folder / "log.txt"] if has_our_run(folder) else []
+
+
+@contextmanager
+def _left_as_it_is(file: Path) -> Iterator[None]:
+    """detectron2 writes its config over any that is there."""
+    content = file.read_bytes() if get_rank() == 0 and file.is_file() else None
+    try:
         yield
+    finally:
+        if content is not None:
+            file.write_bytes(content)
 
 
 def _log_to(file: Path) -> None:

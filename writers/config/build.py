@@ -1,28 +1,77 @@
-"""`build_writers`."""
+"""From a config to workers, to writers around them, and to the folder that a run owns."""
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from writers import shutdown
-from writers.backends.console import CommonMetricPrinter
-from writers.backends.json import JSONWriter
-from writers.backends.mlflow import MLflowWriter
-from writers.backends.queued import QueuedWriter
-from writers.backends.record import RecordWriter
-from writers.backends.tensorboard.writer import TensorboardWriter
-from writers.backends.wandb.writer import WandbWriter
-from writers.config.settings import Backend, Settings, config_errors
+import yaml
+
+from writers.backends import json
+from writers.backends.mlflow import MLflowBackend
+from writers.backends.tensorboard import backend as tensorboard
+from writers.backends.wandb.backend import WandbBackend
+from writers.compat import writers as shells
+from writers.compat.background import BackgroundWriter, shell_around
+from writers.compat.printer import CommonMetricPrinter
+from writers.compat.shell import Shell, binding_of
+from writers.compat.writer import EventWriter
+from writers.config.settings import Section, Settings, config_errors, look_up, plain
 from writers.config.wandb import init_arguments
-from writers.events.writer import EventWriter
-from writers.ranks import get_rank
+from writers.pipeline.backend import Backend
+from writers.pipeline.feeder import Feeder
+from writers.pipeline.recorder import Recorder
+from writers.pipeline.worker import Worker
+from writers.process import get_rank
 from writers.registry import added_backends
+from writers.run.folder import FindFiles, Folder
+
+
+def _json(settings: Settings, url: str | None = None) -> Backend:
+    return json.make(os.path.join(url or settings.folder(), "metrics.json"))
+
+
+def _tensorboard(
+    settings: Settings, url: str | None = None, subfolder: str = "", **options: Any
+) -> Backend:
+    return tensorboard.make(os.path.join(url or settings.folder(), subfolder), **options)
+
+
+def _wandb(settings: Settings, **options: Any) -> Backend:
+    return WandbBackend(**options, **init_arguments(settings))
+
+
+def _mlflow(settings: Settings, **options: Any) -> Backend:
+    return MLflowBackend(dir=settings.output_dir, **options)
+
+
+# For each: its class, what makes it from its section's options, and its writer.
+_BUILT_IN: dict[str, tuple[type[Backend], Callable[..., Backend], type[BackgroundWriter]]] = {
+    "json": (json.JSONBackend, _json, shells.JSONWriter),
+    "tensorboard": (tensorboard.TensorboardBackend, _tensorboard, shells.TensorboardWriter),
+    "wandb": (WandbBackend, _wandb, shells.WandbWriter),
+    "mlflow": (MLflowBackend, _mlflow, shells.MLflowWriter),
+}
 
 
 def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
-    """The writers that ``cfg.WRITERS`` names. They carry its periods and its ``METRICS``."""
-    return build_all(Settings(cfg))
+    """The writers that ``cfg.WRITERS`` names, for a trainer's hook::
+
+        trainer.register_hooks([PeriodicWriter(build_writers(cfg))])
+
+    They carry the config's periods and its ``METRICS``. `cfg` is a yacs config or any mapping.
+    """
+    settings = Settings(cfg)
+    writers: list[EventWriter] = []
+    try:
+        for section in in_building_order(settings):
+            writers.append(_build_writer(settings, section))
+    except BaseException:
+        for writer in writers:
+            writer.close()
+        raise
+    return writers
 
 
 def check_all(settings: Settings) -> None:
@@ -31,47 +80,64 @@ def check_all(settings: Settings) -> None:
         init_arguments(settings)
 
 
-def build_all(settings: Settings) -> list[EventWriter]:
-    # The printer puts eta_seconds as it writes, and the record may refuse the folder.
-    first = {"console": 0, "record": 1}
-    backends = sorted(settings.backends, key=lambda backend: first.get(backend.name, 2))
-    writers: list[EventWriter] = []
-    try:
-        for backend in backends:
-            writers.append(build_one(settings, backend))
-    except BaseException:
-        shutdown.close_all(writers)
-        raise
-    return writers
+def in_building_order(settings: Settings) -> list[Section]:
+    """The printer puts ``eta_seconds`` as it writes, and the record may refuse the folder."""
+    return sorted(settings.backends, key=lambda each: {"console": 0, "record": 1}.get(each.name, 2))
 
 
-def build_one(settings: Settings, backend: Backend) -> EventWriter:
-    with config_errors(f"WRITERS.{backend.name.upper()}: "):
-        writer = _make(settings, backend)
-    if isinstance(writer, QueuedWriter):
-        writer._configure(backend.period, settings.metrics, settings.max_backlog_mb)
-    return writer
+def build(settings: Settings, section: Section) -> Worker | EventWriter:
+    """On rank 0: a back end's worker or, for one that is a writer by itself, that writer."""
+    name = section.name
+    with config_errors(f"WRITERS.{name.upper()}: "):
+        if name == "console":
+            return CommonMetricPrinter(settings.max_iter, section.window)
+        if name == "record":
+            return Recorder(settings.folder())
+        if name in _BUILT_IN:
+            _, make, shell = _BUILT_IN[name]
+            backend = make(settings, **section.options)
+            return Feeder(backend, shell.__name__, section.window, section.rules, name)
+        added, options = added_backends()[name](), dict(section.options)
+        if "output_dir" in inspect.signature(added).parameters:
+            options.setdefault("output_dir", settings.folder())
+        if _is_backend(added):
+            return Feeder(added(**options), added.__name__, section.window, section.rules, name)
+        return added(window_size=section.window, rules=section.rules, **options)
 
 
-def _make(settings: Settings, backend: Backend) -> EventWriter:
-    options: dict[str, Any] = {"window_size": backend.window, "rules": backend.rules}
-    options |= backend.options
-    match backend.name:
-        case "console":
-            return CommonMetricPrinter(settings.max_iter, backend.window)
-        case "record":
-            return RecordWriter(settings.folder())
-        case "json":
-            folder = options.pop("url", None) or settings.folder()
-            return JSONWriter(os.path.join(folder, "metrics.json"), **options)
-        case "tensorboard":
-            folder = options.pop("url", None) or settings.folder()
-            return TensorboardWriter(os.path.join(folder, options.pop("subfolder", "")), **options)
-        case "wandb":
-            return WandbWriter(**options, **(init_arguments(settings) if get_rank() == 0 else {}))
-        case "mlflow":
-            return MLflowWriter(dir=settings.output_dir, **options)
-    added = added_backends()[backend.name]()
-    if "output_dir" in inspect.signature(added).parameters:
-        options.setdefault("output_dir", settings.folder())
-    return added(**options)
+def _build_writer(settings: Settings, section: Section) -> EventWriter:
+    kinds: dict[str, type[Shell]] = {"record": shells.RecordWriter, "console": CommonMetricPrinter}
+    kinds |= {name: shell for name, (_, _, shell) in _BUILT_IN.items()}
+    built = build(settings, section) if get_rank() == 0 or section.name == "console" else None
+    if built is None or isinstance(built, Worker):
+        built = shell_around(kinds.get(section.name, BackgroundWriter), built)
+        if isinstance(built, shells.WandbWriter):
+            shells.start_early(built, settings.cfg.WANDB.DIR or settings.output_dir)
+    if isinstance(built, Shell):
+        built.period = section.period
+        if binding := binding_of(built):
+            binding.worker.period = section.period
+            binding.configure(settings.metrics, settings.max_backlog_mb)
+    return built
+
+
+def folder_of(settings: Settings, others: Iterable[Any] = (), *extra: FindFiles) -> Folder:
+    """`others` are back ends that the config doesn't name, and `extra` finds yet more files."""
+    named = [added_backends()[s.name]() for s in settings.backends if s.name in added_backends()]
+    classes: list[Any] = [*(kind for kind, _, _ in _BUILT_IN.values()), *named, *map(type, others)]
+    finders: list[FindFiles] = [kind.files for kind in dict.fromkeys(classes) if _is_backend(kind)]
+    if subfolder := look_up(settings.cfg, "WRITERS", "TENSORBOARD", "SUBFOLDER"):
+        finders.append(lambda run: tensorboard.TensorboardBackend.files(Path(run, subfolder)))
+    config = yaml.dump(plain(settings.source), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return Folder(settings.folder(), config, [*finders, *extra])
+
+
+def _is_backend(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Backend)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a value that YAML has no type for, such as a path, as text."""
+
+
+_Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_str(str(value)))

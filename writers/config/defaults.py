@@ -7,7 +7,7 @@ from yacs.config import CfgNode
 
 from writers.config.merge import merge, merge_words
 from writers.config.parse import read_file
-from writers.events.feed import MAX_BACKLOG_MB
+from writers.events.buffer import MAX_BACKLOG_MB
 from writers.files import PathLike
 from writers.registry import added_backends
 
@@ -88,7 +88,8 @@ def _add_missing(node: CfgNode, defaults: dict[str, Any]) -> None:
         if isinstance(value, dict):
             if not isinstance(node.get(key), CfgNode):
                 node[key] = type(node)(node.get(key))
-                node[key]._immutable(node.is_frozen())
+                if node.is_frozen():
+                    node[key].freeze()
             _add_missing(node[key], value)
         elif key not in node:
             node[key] = list(value) if isinstance(value, list) else value

@@ -18,7 +18,9 @@ _METRIC_KEYS = ("match", "reduce", "axis", "across_ranks")
 
 
 @dataclass(frozen=True)
-class Backend:
+class Section:
+    """One back end's settings."""
+
     name: str
     period: int
     window: int
@@ -48,20 +50,25 @@ class Settings:
         with config_errors("WRITERS.METRICS: "):
             self.metrics = [_metric(spec) for spec in section.METRICS or ()]
 
-    def backend(self, name: str, asked_by: str = "WRITERS.BACKENDS") -> Backend:
+    def backend(self, name: str, asked_by: str = "WRITERS.BACKENDS") -> Section:
         known = [*BUILT_IN_BACKENDS, *added_backends()]
         where = f"WRITERS.{one_of(asked_by, name, known).upper()}"
         shared = self.cfg.WRITERS
         own = {key: value for key, value in shared[name.upper()].items() if value is not None}
         rules_key = f"{where}.RULES" if "RULES" in own else "WRITERS.RULES"
         rules = own.pop("RULES", shared.RULES)
-        return Backend(
+        return Section(
             name,
             whole_number(f"{where}.PERIOD", own.pop("PERIOD", self.period)),
             whole_number(f"{where}.WINDOW", own.pop("WINDOW", self.window)),
             None if rules is None else read_rules(rules, rules_key),
             {key.lower(): plain(value) for key, value in own.items()},
         )
+
+    def rules(self) -> list[tuple[Rule, Rule]] | None:
+        """Those for all back ends, if there are any."""
+        rules = self.cfg.WRITERS.RULES
+        return None if rules is None else read_rules(rules, "WRITERS.RULES")
 
     def uses(self, name: str) -> bool:
         return any(backend.name == name for backend in self.backends)

@@ -9,7 +9,7 @@ from writers.checks import one_of
 from writers.config.settings import Settings, config_errors, look_up, plain
 from writers.files import is_url
 from writers.notices import describe, logger
-from writers.ranks import get_rank
+from writers.process import get_rank
 
 
 def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:

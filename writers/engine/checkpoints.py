@@ -12,6 +12,8 @@ from typing import Any
 from fvcore.common.checkpoint import PeriodicCheckpointer
 
 from writers.files import is_url, replacing
+from writers.notices import logger
+from writers.run.folder import move_aside
 
 
 def make_safe(trainer: Any, before_save: Callable[[], object]) -> None:
@@ -104,9 +106,10 @@ class _BestModel:
             checkpointer.save_to_disk and checkpointer.save_dir and self._path.parent.is_dir()
         )
         if self._saves and self._path.exists():
-            best = json.loads(self._path.read_bytes())
+            best, folder = json.loads(self._path.read_bytes()), self._path.parent
             if hook.trainer.start_iter == 0:
-                self._path.unlink()
+                previous = move_aside(folder, [self._path.with_suffix(".pth"), self._path])
+                logger.warning(f"Starting at step 0. The earlier best model is now in {previous}.")
             elif best["metric"] == hook._val_metric:
                 hook.best_metric, hook.best_iter = best["value"], best["iteration"]
 

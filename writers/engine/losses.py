@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from writers.backends.delivery import Origin
-from writers.backends.queued import QueuedWriter
-from writers.events.cut import Cut
-from writers.events.names import NAMES
+from writers.events.buffer import Buffer
+from writers.events.chunk import Chunk
 from writers.events.snapshots import on_device
 from writers.events.storage import EventStorage
+from writers.pipeline.attempt import Attempt
+from writers.pipeline.worker import Watcher
+from writers.process import get_rank
+from writers.run.run import Run
 
 _TOTAL = "total_loss"
 
@@ -43,52 +45,50 @@ def _error(step: int, losses: Mapping[str, float]) -> FloatingPointError:
     )
 
 
-class LossWatch(QueuedWriter):
-    """Looks at the losses of devices and of other ranks as each write's copy arrives."""
+class LossWatch:
+    """Raises for a loss of a device or of another rank, once a write's copy of it has arrived."""
 
-    _takes_media = False
-    _takes_every_cut = True
-
-    def __init__(self, storage: EventStorage) -> None:
-        self._error: FloatingPointError | None = None
-        self._storage, self._feed = storage, storage._feed
-        super().__init__()
-        self._adopt(self._feed)
-        storage.define("data_time", across_ranks="max")
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._watcher = _Watcher("the check of the losses") if get_rank() == 0 else None
+        run.storage.define("data_time", across_ranks="max")
+        if self._watcher:
+            run.watch(self._watcher)
 
     def check(self) -> None:
         """Raise for a bad loss that has arrived."""
-        if self._error:
-            raise self._error
+        if self._watcher and self._watcher.error:
+            raise self._watcher.error
 
     def check_all(self, timeout: float = 30) -> None:
         """Wait for every loss so far, and raise for a bad one."""
-        if self._feed.uses_device or self._feed.across_ranks:
-            self._feed.cut("checkpoint")
-            self._settle(time.monotonic() + timeout)
+        if self._run.buffer.arrives_later:
+            self._run.cut("checkpoint")
+            if self._watcher:
+                self._watcher.flush(time.monotonic() + timeout)
         self.check()
 
     def before_checkpoint(self) -> None:
-        self._storage.flush()
+        self._run.storage.flush()
         self.check()
 
-    def _settle(self, deadline: float) -> str | None:
-        is_needed = self._feed.uses_device or self._feed.across_ranks
-        if is_needed and self._delivery and not self._delivery.flush(deadline):
-            return "the latest losses"
-        return None
 
-    def _deliver(self, origin: Origin, cuts: Iterator[Cut]) -> None:
-        if self._error or not (self._feed.uses_device or self._feed.across_ranks):
-            return
-        for cut in cuts:
-            columns = cut.columns()
-            for row in np.flatnonzero(~np.isfinite(columns.values)):
-                name = NAMES[columns.ids[row]]
-                is_evaluation = cut.definitions[columns.ids[row]].reduce == "all" and name != _TOTAL
-                if name.endswith(_TOTAL) and not is_evaluation:
-                    step = columns.take(columns.steps == columns.steps[row])
-                    pairs = zip(step.ids.tolist(), step.values.tolist(), strict=True)
-                    losses = {NAMES[key]: value for key, value in pairs if "loss" in NAMES[key]}
-                    self._error = _error(int(columns.steps[row]), losses)
-                    return
+class _Watcher(Watcher):
+    gates_checkpoints = True
+    error: FloatingPointError | None = None
+
+    def wants(self, buffer: Buffer) -> bool:
+        return buffer.arrives_later and self.error is None
+
+    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            scalars = chunk.scalars()
+            for row in np.flatnonzero(~np.isfinite(scalars.values)):
+                name, reduce, *_ = scalars.series[scalars.ids[row]]
+                is_evaluation = reduce == "all" and name != _TOTAL
+                if name.endswith(_TOTAL) and not is_evaluation and self.error is None:
+                    same = scalars.take(scalars.steps == scalars.steps[row])
+                    names = [same.series[key].name for key in same.ids.tolist()]
+                    pairs = zip(names, same.values.tolist(), strict=True)
+                    losses = {each: value for each, value in pairs if "loss" in each}
+                    self.error = _error(int(scalars.steps[row]), losses)

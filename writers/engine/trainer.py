@@ -14,7 +14,8 @@ from writers.engine.hooks import HookBase, PeriodicWriter
 from writers.engine.losses import LossWatch, put_losses
 from writers.events.current import get_event_storage
 from writers.events.storage import EventStorage
-from writers.ranks import across_ranks
+from writers.run.folder import Folder
+from writers.run.run import Run
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +43,8 @@ class TrainerBase:
         logger.info(f"Starting training from iteration {start_iter}")
         self.iter = self.start_iter = start_iter
         self.max_iter = max_iter
-        with (
-            EventStorage(start_iter) as self.storage,
-            across_ranks(self.storage._feed, "trainer"),
-            LossWatch(self.storage) as watch,
-        ):
+        with EventStorage(start_iter) as self.storage, start_run(self.storage) as run:
+            watch = LossWatch(run)
             try:
                 checkpoints.make_safe(self, watch.before_checkpoint)
                 self.before_train()
@@ -100,6 +98,13 @@ class TrainerBase:
                 hooks[name].load_state_dict(state)
             else:
                 logger.warning(f"The checkpoint has state for a {name}, but there is no such hook.")
+
+
+def start_run(storage: EventStorage, folder: Folder | None = None) -> Run:
+    """The run of a trainer with detectron2's loop."""
+    run = Run.of(storage)
+    run.buffer.has_loop = True
+    return run.start(folder, ranks="trainer")
 
 
 def end_hooks(hooks: list[Any]) -> None:

@@ -1,1 +1,1 @@
-"""What happens between a put and a writer: the storage, its history, and the cuts it makes."""
+"""From a put to a chunk: the storage, its buffer and history, and the kinds of event."""

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from writers.events.feed import Feed
+from writers.events.buffer import Buffer
 from writers.events.media.base import Content
 from writers.events.media.histogram import Bins
 from writers.locks import Lock
@@ -13,8 +13,8 @@ from writers.locks import Lock
 class MediaList:
     """Items are made when somebody reads. Unread ones give way to newer ones past the limit."""
 
-    def __init__(self, feed: Feed, attribute: str) -> None:
-        self._feed = feed
+    def __init__(self, buffer: Buffer, attribute: str) -> None:
+        self._buffer = buffer
         self._attribute = attribute
         self._lock = Lock()
         self.replace([])
@@ -45,10 +45,10 @@ class MediaList:
     def read(self) -> list[Any]:
         with self._lock:
             if self._dropped:
-                self._feed.notices.warn_once(
+                self._buffer.notices.warn_once(
                     self._attribute,
                     f"storage.{self._attribute} lacks its {self._dropped:,} oldest items: it keeps "
-                    f"the newest {self._feed.max_bytes / 2**20:g} MB. Write and clear more often.",
+                    f"the newest {self._buffer.max_bytes / 2**20:g} MB. Clear it more often.",
                 )
             while self._unread:
                 make_item, nbytes = self._unread.popleft()
@@ -61,10 +61,10 @@ class MediaList:
 
 
 class Detectron2View:
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
-        self.images = MediaList(feed, "_vis_data")
-        self.histograms = MediaList(feed, "_histograms")
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+        self.images = MediaList(buffer, "_vis_data")
+        self.histograms = MediaList(buffer, "_histograms")
 
     def add_image(self, name: str, as_put: Callable[[], Any], step: int, nbytes: int) -> None:
         self.images.add(lambda: (name, as_put(), step), nbytes)
@@ -75,7 +75,7 @@ class Detectron2View:
         self._trim()
 
     def _trim(self) -> None:
-        while self.images.nbytes + self.histograms.nbytes > self._feed.max_bytes:
+        while self.images.nbytes + self.histograms.nbytes > self._buffer.max_bytes:
             max(self.images, self.histograms, key=lambda items: items.nbytes).drop_oldest()
 
 

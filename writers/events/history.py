@@ -6,45 +6,69 @@ from array import array
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 
-from writers.events.names import NAMES
-from writers.events.scalars import Columns, join, runs
-from writers.locks import Lock
+from writers.events.scalars import Scalars, join, runs
+from writers.locks import Lock, in_the_background
 
 _FOLD_BYTES = 4 << 20
 
 
-class History:
-    """A live view of one name's last `max_history` values."""
+class _Values:
+    """One name's last values and their steps, and the sum of all its finite values."""
 
-    def __init__(self, max_history: int, refresh: Callable[[], None], lock: Lock) -> None:
-        self._max = max_history
+    def __init__(self, max_history: int) -> None:
+        self.max = max_history
+        self.values, self.steps = array("d"), array("q")
+        self.count = self.finite_count = 0
+        self.finite_sum = 0.0
+
+    def extend(self, values: bytes, steps: bytes, finite_sum: float, finite_count: int) -> None:
+        self.values.frombytes(values)
+        self.steps.frombytes(steps)
+        self.count += len(values) // 8
+        self.finite_sum += finite_sum
+        self.finite_count += finite_count
+        if len(self.values) > self.max * 1.25:
+            del self.values[: -self.max], self.steps[: -self.max]
+
+    def count_since(self, window_size: int) -> int:
+        """How many of the last values lie within `window_size` steps of the last one."""
+        before, count = self.steps[-1] - window_size, 0
+        for step in reversed(self.steps):
+            if step <= before or count == self.max:
+                break
+            count += 1
+        return count
+
+
+class History:
+    """A live view of one name's last `max_history` values. A read may wait for a device."""
+
+    def __init__(self, held: _Values, refresh: Callable[[], None], lock: Lock) -> None:
+        self._held = held
         self._refresh = refresh
         self._lock = lock
-        self._values, self._steps = array("d"), array("q")
-        self._count = self._finite_count = 0
-        self._finite_sum = 0.0
 
     def update(self, value: float, iteration: int | None = None) -> None:
         """Add a value to the history alone. Writers get only what is put."""
         self._refresh()
         finite = math.isfinite(value)
         with self._lock:
-            step = array("q", [self._count if iteration is None else int(iteration)])
-            self._extend(bytes(array("d", [value])), bytes(step), value if finite else 0, finite)
+            step = array("q", [self._held.count if iteration is None else int(iteration)])
+            self._held.extend(
+                bytes(array("d", [value])), bytes(step), value if finite else 0, finite
+            )
 
     def latest(self) -> float:
+        """The last value."""
         return self._last(1)[0][0]
 
     def median(self, window_size: int) -> float:
         """The median of the last `window_size` values."""
-        values = np.sort(self._last(window_size)[0]).tolist()
-        if math.isnan(values[-1]):
-            return math.nan
-        middle = len(values) // 2
-        return values[middle] if len(values) % 2 else (values[middle - 1] + values[middle]) / 2
+        return _median(self._last(window_size)[0])
 
     def avg(self, window_size: int) -> float:
         """The mean of the last `window_size` values."""
@@ -55,57 +79,43 @@ class History:
         """The mean of every finite value, also of those that the history no longer holds."""
         self._refresh()
         with self._lock:
-            return self._finite_sum / self._finite_count if self._finite_count else math.nan
+            held = self._held
+            return held.finite_sum / held.finite_count if held.finite_count else math.nan
 
     def values(self) -> list[tuple[float, int]]:
         """``(value, iteration)`` pairs, oldest first."""
-        return list(zip(*self._last(self._max), strict=True))
-
-    def _count_since(self, window_size: int) -> int:
-        """How many of the last values lie within `window_size` iterations of the last one."""
-        self._refresh()
-        with self._lock:
-            before, count = self._steps[-1] - window_size, 0
-            for step in reversed(self._steps):
-                if step <= before or count == self._max:
-                    break
-                count += 1
-            return count
-
-    def _shown(self, smoothed: bool, window_size: int) -> tuple[float, int]:
-        """The value that detectron2's writers show, and its iteration."""
-        (value,), (step,) = self._last(1)
-        return self.median(self._count_since(window_size)) if smoothed else value, step
+        return list(zip(*self._last(0), strict=True))
 
     def _last(self, count: int) -> tuple["array[float]", "array[int]"]:
         self._refresh()
-        count = min(count or self._max, self._max)
+        held = self._held
+        count = min(count or held.max, held.max)
         with self._lock:
-            return self._values[-count:], self._steps[-count:]
+            return held.values[-count:], held.steps[-count:]
 
-    def _extend(self, values: bytes, steps: bytes, finite_sum: float, finite_count: int) -> None:
-        self._values.frombytes(values)
-        self._steps.frombytes(steps)
-        self._count += len(values) // 8
-        self._finite_sum += finite_sum
-        self._finite_count += finite_count
-        if len(self._values) > self._max * 1.25:
-            del self._values[: -self._max], self._steps[: -self._max]
+
+def _median(values: "array[float]") -> float:
+    ordered = np.sort(values).tolist()
+    if math.isnan(ordered[-1]):
+        return math.nan
+    middle = len(ordered) // 2
+    return ordered[middle] if len(ordered) % 2 else (ordered[middle - 1] + ordered[middle]) / 2
 
 
 class Histories:
     """Every name's history. Values are folded in when someone reads, or in bulk on a thread."""
 
     def __init__(self, max_history: int, seal: Callable[[], None] | None = None) -> None:
-        self._max = max_history
+        self.max_history = max_history
         self._seal = seal
+        self._held: dict[str, _Values] = {}
         self._by_name: dict[str, History] = {}
-        self._unfolded: deque[Callable[[], Columns]] = deque()
+        self._unfolded: deque[Callable[[], Scalars]] = deque()
         self._unfolded_bytes = 0
-        self._lock = Lock()
+        self._lock, self._one_folder = Lock(), Lock()
 
-    def add(self, columns: Callable[[], Columns], nbytes: int) -> None:
-        self._unfolded.append(columns)
+    def add(self, scalars: Callable[[], Scalars], nbytes: int) -> None:
+        self._unfolded.append(scalars)
         self._unfolded_bytes += nbytes
         if self._unfolded_bytes > _FOLD_BYTES:
             self._unfolded_bytes = 0
@@ -121,6 +131,22 @@ class Histories:
         self._refresh()
         return self._by_name.get(name)
 
+    def count_since(self, name: str, window_size: int) -> int:
+        """How many of a name's last values lie within `window_size` steps of its last one."""
+        self._refresh()
+        with self._lock:
+            return self._held[name].count_since(window_size) if name in self._held else 0
+
+    def shown(self, name: str, smoothed: bool, window_size: int) -> tuple[float, int]:
+        """The value that detectron2's writers show as of the last `read`, and its step."""
+        with self._lock:
+            held = self._held[name]
+            if not smoothed:
+                return held.values[-1], held.steps[-1]
+            return _median(held.values[-(held.count_since(window_size) or held.max) :]), held.steps[
+                -1
+            ]
+
     def _refresh(self) -> None:
         if self._seal:
             self._seal()
@@ -129,32 +155,36 @@ class Histories:
             self._fold()
 
     def _fold(self) -> None:
-        with self._lock:
-            # They leave the queue only once they are folded, or a reader would not wait for them.
-            waiting = list(self._unfolded)
-            try:
-                self._extend(join([columns() for columns in waiting]))
-            finally:
-                for _ in waiting:
-                    self._unfolded.popleft()
+        with in_the_background(self._one_folder):
+            # The wait for a device comes before the lock, which would hold back Ctrl-C.
+            arrived = {part: part() for part in list(self._unfolded)}
+            with self._lock:
+                # They leave the queue only once folded, or a reader would not wait for them.
+                waiting = list(takewhile(arrived.__contains__, list(self._unfolded)))
+                try:
+                    self._extend(join([arrived[part] for part in waiting]))
+                finally:
+                    for _ in waiting:
+                        self._unfolded.popleft()
 
-    def _extend(self, columns: Columns) -> None:
-        if not columns.size:
+    def _extend(self, scalars: Scalars) -> None:
+        if not scalars.size:
             return
-        order = np.argsort(columns.ids, kind="stable")
-        ids, values = columns.ids[order], columns.values[order]
+        order = np.argsort(scalars.ids, kind="stable")
+        ids, values = scalars.ids[order], scalars.values[order]
         starts = runs(ids)
         finite = np.isfinite(values)
         with np.errstate(over="ignore", invalid="ignore"):
             sums = np.add.reduceat(np.where(finite, values, 0), starts).tolist()
         counts = np.add.reduceat(finite, starts, dtype=np.int64).tolist()
         bounds = [*(starts * 8).tolist(), len(ids) * 8]
-        value_bytes, step_bytes = values.tobytes(), columns.steps[order].tobytes()
+        value_bytes, step_bytes = values.tobytes(), scalars.steps[order].tobytes()
         keys = ids[starts].tolist()
-        for i in np.argsort(
-            order[starts]
-        ).tolist():  # by first put, the order of the printer's line
-            name, rows = NAMES[keys[i]], slice(bounds[i], bounds[i + 1])
-            history = self._by_name.get(name) or History(self._max, self._refresh, self._lock)
-            history._extend(value_bytes[rows], step_bytes[rows], sums[i], counts[i])
-            self._by_name[name] = history
+        by_first_put = np.argsort(order[starts]).tolist()  # the order of the printer's line
+        for i in by_first_put:
+            name, rows = scalars.series[keys[i]].name, slice(bounds[i], bounds[i + 1])
+            held = self._held.get(name) or _Values(self.max_history)
+            held.extend(value_bytes[rows], step_bytes[rows], sums[i], counts[i])
+            if name not in self._held:
+                self._held[name] = held
+                self._by_name[name] = History(held, self._refresh, self._lock)

@@ -1,28 +1,13 @@
-"""Event names as small integers, and what `define` has said about each."""
+"""Event names, and what `define` has said about each."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from writers.checks import one_of
-from writers.locks import Lock
 
 REDUCTIONS = ("median", "last", "mean", "sum", "min", "max", "all")
 ACROSS_RANKS = ("mean", "sum", "min", "max", "rank0")
-
-# One table for the process, so that columns from storages, records and other ranks can be joined.
-NAMES: list[str] = []
-_ids: dict[str, int] = {}
-_lock = Lock()
-
-
-def name_id(name: str) -> int:
-    if name not in _ids:
-        with _lock:
-            if name not in _ids:
-                NAMES.append(name)
-                _ids[name] = len(NAMES) - 1
-    return _ids[name]
 
 
 def check_name(name: object) -> str:
@@ -50,9 +35,10 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-class Definition(NamedTuple):
-    """How one name is shown."""
+class Series(NamedTuple):
+    """A name, and how it is shown."""
 
+    name: str
     reduce: str = "median"
     axis: str | None = None
     across_ranks: str = "mean"
@@ -79,27 +65,34 @@ class HintError(ValueError, AssertionError):
     """Also an `AssertionError`, which is what detectron2 raises."""
 
 
-class Definitions:
-    """The definitions of one storage.
+class Catalog:
+    """The series of one storage. A series' `order` is its place in `table`.
 
-    `table` only ever gains entries; a change of an entry makes a new table. So a cut can keep the
-    table that it was made under without copying it.
+    `table` only ever gains entries; a change of an entry makes a new table. So a chunk can keep
+    the table that it was cut under without copying it.
     """
 
     def __init__(self) -> None:
-        self.table: dict[int, Definition] = {}
+        self.table: list[Series] = []
         self.hints: dict[str, bool] = {}
         self.axes: set[str] = set()
+        self.revised: list[int] = []  # the places that have changed since the last cut
+        self._places: dict[str, int] = {}
         self._patterns: dict[tuple[str, str], str] = {}
         self._pinned: dict[str, dict[str, Any]] = {}
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
     def define(self, pattern: str, fields: dict[str, str]) -> None:
+        patterns = dict(self._patterns)  # other threads read it with no lock
         for field, value in fields.items():
-            self._patterns.pop((pattern, field), None)
-            self._patterns[pattern, field] = value
+            patterns.pop((pattern, field), None)
+            patterns[pattern, field] = value
+        self._patterns = patterns
         if "axis" in fields:
             self.axes.add(fields["axis"])
-        self._revise([NAMES[key] for key in self.table])
+        self._revise(list(self._places))
 
     def pin(self, name: str, **fields: Any) -> None:
         """Set fields of one exact name, above any pattern."""
@@ -107,36 +100,43 @@ class Definitions:
             self._pinned.setdefault(name, {}).update(fields)
             self._revise([name])
 
-    def of(self, name: str, hint: bool | None = None) -> Definition:
-        """The definition of a name that is being put. Scalars pass their smoothing hint."""
+    def of(self, name: str, hint: bool | None = None) -> Series:
+        """The series of a name that is being put. Scalars pass their smoothing hint."""
         if hint is not None:
             if name not in self.hints:
                 self.hints[name] = hint
                 self._revise([name])
             elif self.hints[name] != hint:
                 raise HintError(f"Scalar {name} was put with a different smoothing_hint!")
-        key = name_id(name)
-        if key not in self.table:
-            self.table[key] = self._resolve(name, len(self.table))
-        return self.table[key]
+        if name not in self._places:
+            self.table.append(self._resolve(name, len(self.table)))
+            self._places[name] = len(self.table) - 1
+        return self.table[self._places[name]]
 
-    def fields_by_pattern(self, name: str) -> dict[str, Any]:
+    def describe(self, foreign: Series) -> Series:
+        """A series of another rank's, as this storage defines it."""
+        if foreign.name in self._places:
+            return self.table[self._places[foreign.name]]
+        return foreign._replace(**self._fields_by_pattern(foreign.name))
+
+    def _fields_by_pattern(self, name: str) -> dict[str, Any]:
         pairs = self._patterns.items()
         return {field: value for (pattern, field), value in pairs if matches(name, pattern)}
 
     def _revise(self, names: list[str]) -> None:
-        changed = {}
-        for name in names:
-            old = self.table.get(key := name_id(name))
-            if old and (new := self._resolve(name, old.order)) != old:
-                changed[key] = new
+        known = [self.table[self._places[name]] for name in names if name in self._places]
+        changed = [new for old in known if (new := self._resolve(old.name, old.order)) != old]
         if changed:
-            self.table = self.table | changed
+            table = list(self.table)
+            for series in changed:
+                table[series.order] = series
+            self.table = table
+            self.revised.extend(series.order for series in changed)
 
-    def _resolve(self, name: str, order: int) -> Definition:
+    def _resolve(self, name: str, order: int) -> Series:
         smoothed = self.hints.get(name, True) and name not in self.axes
         fields: dict[str, Any] = {"reduce": "median" if smoothed else "last", "order": order}
-        fields |= self.fields_by_pattern(name) | self._pinned.get(name, {})
+        fields |= self._fields_by_pattern(name) | self._pinned.get(name, {})
         if fields.get("axis") in (name, "iteration"):
             del fields["axis"]
-        return Definition(**fields)
+        return Series(name, **fields)

@@ -1,81 +1,85 @@
-"""Scalars as a put leaves them (entries) and as everything else wants them (columns)."""
+"""Raw scalars as columns, with their own names."""
 
-import math
-import numbers
-import struct
-import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from writers.events.names import NAMES
-from writers.events.snapshots import Snapshot, is_tensor, numeric, on_device
-from writers.locks import Lock
-from writers.notices import Notices, describe
+from writers.events.names import Series
 
-Number = float | Snapshot
-
-# One put: packed int32 name ids, packed float64 values, step, wall time, weight and x. A value, a
-# weight or an x that is on a device is a Snapshot, in an entry of one name.
-Entry = tuple[bytes, bytes | Snapshot, int, float, Number, Number]
-
-ENTRY_BYTES = 160  # what an entry and a value cost in memory, at most, until they are written
-VALUE_BYTES = 44
-
-pack_id = struct.Struct("=i").pack
-pack_value = struct.Struct("=d").pack
+# The iteration of a value that was put ahead of a storage that no loop steps.
+UNKNOWN = -(2**62)
 
 
-def is_host_number(value: Any) -> bool:
-    """Whether it is the commonest kind of tensor: a plain one of one float, on the CPU."""
-    is_plain = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
-    return is_plain and value.is_cpu and value.ndim == 0 and value.is_floating_point()
+class Scalars(NamedTuple):
+    """Values in the order in which they were put. A series need not have any."""
 
-
-def to_number(value: Any) -> Number:
-    """A float, or a snapshot of a one-element tensor that can't be read without waiting."""
-    if isinstance(value, float):
-        return value
-    if is_host_number(value):
-        return float(value.item())
-    if not is_tensor(value) and not hasattr(value, "__array__"):
-        if not isinstance(value, numbers.Real) and not hasattr(value, "__float__"):
-            raise TypeError(f"needs a number, not {type(value).__name__} {value!r:.40}")
-        return float(value)
-    data = numeric(value)
-    if math.prod(data.shape) != 1:
-        raise ValueError(f"needs one number, not shape {tuple(data.shape)}; try put_histogram")
-    return Snapshot(data) if on_device(data) else float(data.item())
-
-
-class Columns(NamedTuple):
-    """Raw values, in the order in which they were put."""
-
-    ids: np.ndarray
+    series: tuple[Series, ...]
+    ids: np.ndarray  # places in `series`
     values: np.ndarray
-    steps: np.ndarray
+    steps: np.ndarray  # where each is shown
+    iterations: np.ndarray  # when each was put, or UNKNOWN
     times: np.ndarray
     weights: np.ndarray
     xs: np.ndarray  # the value of the name's axis at the put, or NaN
+    unreadable: int = 0  # how many more were put, and could not be read from their device
 
     @property
     def size(self) -> int:
         return len(self.ids)
 
-    def take(self, rows: np.ndarray) -> "Columns":
-        return Columns(*[column[rows] for column in self])
+    @property
+    def columns(self) -> Sequence[np.ndarray]:
+        return self.ids, self.values, self.steps, self.iterations, self.times, self.weights, self.xs
+
+    def take(self, rows: np.ndarray | slice) -> "Scalars":
+        return Scalars(self.series, *[column[rows] for column in self.columns])  # type: ignore[arg-type]
+
+    def rows_of(self, is_wanted: Callable[[Series], object]) -> np.ndarray:
+        """For each row, whether its series is wanted."""
+        return np.array([bool(is_wanted(series)) for series in self.series], bool)[self.ids]
+
+    def present(self) -> list[int]:
+        """The places in `series` that have values."""
+        return np.flatnonzero(np.bincount(self.ids, minlength=len(self.series))).tolist()
+
+    def compact(self) -> "Scalars":
+        """Without the series that have no values."""
+        present = self.present()
+        if len(present) == len(self.series):
+            return self
+        places = np.zeros(len(self.series), np.int32)
+        places[present] = np.arange(len(present))
+        return self._replace(series=tuple(self.series[i] for i in present), ids=places[self.ids])
 
 
-NO_COLUMNS = Columns(*[np.empty(0, dtype) for dtype in "idqddd"])
+NO_SCALARS = Scalars((), *[np.empty(0, dtype) for dtype in "idqqddd"])  # type: ignore[arg-type]
 
 
-def join(parts: Sequence[Columns]) -> Columns:
+def join(parts: Sequence[Scalars]) -> Scalars:
+    """One after the other. Where two parts define a name differently, the later one wins."""
     if len(parts) > 1:
-        parts = [part for part in parts if len(part.ids)]
+        parts = [part for part in parts if part.series or part.unreadable]
     if len(parts) < 2:
-        return parts[0] if parts else NO_COLUMNS
-    return Columns(*map(np.concatenate, zip(*parts, strict=True)))
+        return parts[0] if parts else NO_SCALARS
+    series = parts[-1].series
+    if any(part.series != series for part in parts):
+        series, parts = _share_series(parts)
+    columns = map(np.concatenate, zip(*[part.columns for part in parts], strict=True))
+    return Scalars(series, *columns, sum(part.unreadable for part in parts))  # type: ignore[arg-type, call-arg]
+
+
+def _share_series(parts: Sequence[Scalars]) -> tuple[tuple[Series, ...], list[Scalars]]:
+    shared: list[Series] = []
+    places: dict[str, int] = {}
+    renumbered = []
+    for part in reversed(parts):
+        for series in part.series:
+            if places.setdefault(series.name, len(shared)) == len(shared):
+                shared.append(series)
+        new_ids = np.array([places[series.name] for series in part.series], np.int32)
+        renumbered.append(part._replace(ids=new_ids[part.ids]))
+    return tuple(shared), renumbered[::-1]
 
 
 def runs(*keys: np.ndarray) -> np.ndarray:
@@ -90,56 +94,3 @@ def runs(*keys: np.ndarray) -> np.ndarray:
 def place_in_run(starts: np.ndarray, size: int) -> np.ndarray:
     """For each row, how many rows of its run come before it."""
     return np.arange(size) - np.repeat(starts, np.diff(starts, append=size))
-
-
-class Entries:
-    """Sealed entries. They become columns once, on the first thread that asks."""
-
-    __slots__ = ("_columns", "_entries", "_notices", "snapshots")
-    _lock = Lock()
-
-    def __init__(self, entries: list[Entry], may_be_on_device: bool, notices: Notices) -> None:
-        self._entries = entries
-        self._columns: Columns | None = None
-        self._notices = notices
-        self.snapshots: list[Snapshot] = []
-        if may_be_on_device:
-            self.snapshots = [f for entry in entries for f in entry if type(f) is Snapshot]
-
-    def columns(self) -> Columns:
-        entries = self._entries
-        if self._columns is None and self.snapshots:
-            entries = [read for entry in entries if (read := self._read(entry))]
-        with self._lock:
-            if self._columns is None:
-                self._columns = _to_columns(entries)
-                self._entries, self.snapshots = [], []
-            return self._columns
-
-    def _read(self, entry: Entry) -> Entry | None:
-        ids, values, step, wall_time, weight, x = entry
-        try:
-            packed = pack_value(values.number()) if isinstance(values, Snapshot) else values
-            return ids, packed, step, wall_time, read(weight), read(x)
-        except Exception as error:
-            name = NAMES[struct.unpack_from("=i", ids)[0]]
-            self._notices.warn_once(
-                "unreadable", f"{name!r} could not be read from its device: {describe(error)}"
-            )
-            return None
-
-
-def read(number: Number) -> float:
-    return number.number() if isinstance(number, Snapshot) else number
-
-
-def _to_columns(entries: list[Any]) -> Columns:
-    if not entries:
-        return NO_COLUMNS
-    ids, values, steps, *context = zip(*entries, strict=True)
-    names = np.frombuffer(b"".join(ids), np.int32)
-    step_column, others = np.array(steps, np.int64), np.array(context, np.float64)
-    if len(names) != len(entries):
-        counts = np.array([len(packed) // 4 for packed in ids])
-        step_column, others = step_column.repeat(counts), others.repeat(counts, axis=1)
-    return Columns(names, np.frombuffer(b"".join(values)), step_column, *others)

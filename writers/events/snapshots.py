@@ -4,15 +4,16 @@ Nothing here waits for a device except `Snapshot.numpy` and `Snapshot.as_put`.
 """
 
 import sys
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from writers.events import spares
-from writers.locks import Lock
+from writers.locks import in_the_background
 
 MAX_EVENT_MB = 256
 
@@ -91,6 +92,15 @@ class Snapshot:
             return float(self._copy.numpy()[self._offset])
         return float(self.numpy().item())
 
+    def awaiting_copy(self) -> tuple[Any, Any] | None:
+        """The tensor and its CUDA stream, if it is on a device and no copy has been started."""
+        return (self._data, self._stream) if self.on_device and self._copy is None else None
+
+    def move_to(self, copy: "_HostCopy", offset: int) -> None:
+        """From now on the values are those in `copy` at `offset`."""
+        self._offset, self._copy = offset, copy
+        self._data = None
+
 
 def _copy_on_host(data: Any) -> Any:
     if is_tensor(data):
@@ -117,19 +127,19 @@ def _to_numpy(tensor: Any) -> np.ndarray:
 class _HostCopy:
     """One flat tensor on its way to the host."""
 
-    def __init__(self, snapshots: list[Snapshot]) -> None:
+    def __init__(self, tensors: Sequence[Any], streams: Sequence[Any]) -> None:
         torch = sys.modules["torch"]
-        device = snapshots[0]._data.device
-        for stream in {snapshot._stream for snapshot in snapshots} - {None}:
+        device = tensors[0].device
+        for stream in set(streams) - {None}:
             current = torch.cuda.current_stream(device)
             if stream != current:
                 current.wait_stream(stream)  # orders the device's work; the host goes on
-                for snapshot in snapshots:
-                    snapshot._data.record_stream(current)
-        self._tensor = torch.cat([snapshot._data.reshape(-1) for snapshot in snapshots])
+                for tensor in tensors:
+                    tensor.record_stream(current)
+        self._tensor = torch.cat([tensor.reshape(-1) for tensor in tensors])
         self._array: np.ndarray | None = None
         self._event = None
-        self._lock = Lock()
+        self._lock = threading.Lock()
         self._started = device.type in ("cuda", "xpu", "mps")
         if self._started:
             # With non_blocking, torch puts the copy in pinned memory.
@@ -141,7 +151,7 @@ class _HostCopy:
     def wait(self) -> Any:
         while self._event is not None and not self._event.query():
             time.sleep(0.001)
-        with self._lock:
+        with in_the_background(self._lock):
             if not self._started:  # a device without events is read by whoever first needs it
                 self._tensor, self._started = self._tensor.cpu(), True
         return self._tensor
@@ -156,15 +166,15 @@ def start_copies(snapshots: Iterable[Snapshot]) -> None:
     """Start one asynchronous copy per device and dtype. Mixed dtypes would round large integers."""
     groups = defaultdict(list)
     for snapshot in dict.fromkeys(snapshots):  # a weight or an x may serve several values
-        if snapshot.on_device and snapshot._copy is None:
-            data = snapshot._data
-            groups[data.device, data.dtype, type(data)].append(snapshot)
+        if waiting := snapshot.awaiting_copy():
+            data = waiting[0]
+            groups[data.device, data.dtype, type(data)].append((snapshot, *waiting))
     for group in groups.values():
+        members, tensors, streams = zip(*group, strict=True)
         try:
-            copy, offset = _HostCopy(group), 0
+            copy, offset = _HostCopy(tensors, streams), 0
         except RuntimeError:
             continue  # a failed device: each read reports it, and host values are still written
-        for snapshot in group:
-            snapshot._offset, snapshot._copy = offset, copy
-            offset += snapshot._data.numel()
-            snapshot._data = None
+        for snapshot, tensor in zip(members, tensors, strict=True):
+            snapshot.move_to(copy, offset)
+            offset += tensor.numel()

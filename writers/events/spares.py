@@ -23,21 +23,21 @@ def _units(nbytes: int) -> int:
 
 def take(nbytes: int) -> np.ndarray | None:
     """That many bytes, if they are ready."""
-    if not (units := _units(nbytes)):
+    try:
+        return _spares.get(_units(nbytes), []).pop()[:nbytes]  # atomic, so a put takes no lock
+    except IndexError:
         return None
-    with _lock:
-        ready = _spares.get(units)
-        return ready.pop()[:nbytes] if ready else None
 
 
 def prepare(nbytes: int) -> None:
     if units := _units(nbytes):
         spare = np.ones(units * _UNIT, np.uint8)
         with _lock:
-            _spares[units] = [*_spares.pop(units, ()), spare]
+            _spares[units] = _spares.pop(units, [])
+            _spares[units].append(spare)
             while sum(size * len(ready) for size, ready in _spares.items()) * _UNIT > _MAX_BYTES:
                 oldest = next(iter(_spares))
                 if len(_spares[oldest]) > 1:
-                    _spares[oldest].pop()
+                    del _spares[oldest][-1:]
                 else:
                     del _spares[oldest]

@@ -1,26 +1,242 @@
-"""`EventStorage`: detectron2's API over a `Feed`."""
+"""`EventStorage`: detectron2's API in front of a `Buffer`."""
 
+import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from math import inf, nan
 from typing import Any, TypeVar
 
+import numpy as np
+
+from writers.checks import whole_number
 from writers.events import current
+from writers.events.buffer import Buffer
+from writers.events.detectron2_view import Detectron2View
+from writers.events.entries import (
+    ENTRY_BYTES,
+    VALUE_BYTES,
+    Number,
+    is_host_number,
+    pack_value,
+    to_number,
+)
 from writers.events.history import History
-from writers.events.media_puts import MediaPuts
+from writers.events.media.audio import Audio
+from writers.events.media.base import Content
+from writers.events.media.embedding import Embedding
+from writers.events.media.figure import Figure
+from writers.events.media.histogram import Histogram
+from writers.events.media.image import Image, unbatch
+from writers.events.media.pixels import is_pil
+from writers.events.media.pr_curve import PRCurve
+from writers.events.media.table import Table
+from writers.events.media.text import Hparams, Text
+from writers.events.media.video import Video
 from writers.events.names import check_definition, check_name
-from writers.events.scalar_puts import check_step
-from writers.notices import logger
 
 Self = TypeVar("Self", bound="EventStorage")
+T = TypeVar("T")
+
+_now = time.time
+_PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64})
+_all_plain = _PLAIN.issuperset
+_ONE = 1  # compared by identity: `==` would read a weight that is on a device
+_ONE_VALUE_BYTES = ENTRY_BYTES + VALUE_BYTES
 
 
-class EventStorage(MediaPuts):
-    """Takes the events of a training run, and keeps each scalar's last `max_history` values.
+class EventStorage:
+    """Takes the events of a training run, for writers to deliver::
 
-    Every put is a snapshot, is safe from any thread, and takes `cur_iter` to name an iteration
-    other than the current one.
+        with EventStorage() as storage, JSONWriter("metrics.json") as writer:
+            for batch in loader:
+                storage.put_scalar("loss", train_step(batch))
+                if storage.iter % 20 == 19:
+                    writer.write()
+                storage.step()
+
+    Every put takes a snapshot and returns, and is safe from any thread. An event is shown at the
+    current iteration, unless `cur_iter` gives it another step, such as an epoch or a token count.
+
+    A deep copy of a storage is the storage itself, so the copy of a model that holds one goes on
+    logging. A pickled storage keeps only its iteration, and has no writers.
+
+    Args:
+        start_iter: the first iteration. Past 0, this is a resume.
+        max_history: how many values of each scalar `history` keeps.
     """
+
+    def __init__(self, start_iter: int = 0, max_history: int = 10_000) -> None:
+        self._buffer = Buffer(check_step(start_iter), whole_number("max_history", max_history))
+        self._prefix = ContextVar("name_scope", default="")
+        self._view = Detectron2View(self._buffer)
+
+    # Scalars
+
+    def put_scalar(
+        self,
+        name: str,
+        value: Any,
+        smoothing_hint: bool = True,
+        cur_iter: int | None = None,
+        weight: Any = 1,
+    ) -> None:
+        """Put a number, or a one-element array or tensor on any device.
+
+        Args:
+            smoothing_hint: the value is noisy, so dashboards show the median of recent ones.
+            cur_iter: the step at which to show it, if not the current iteration.
+            weight: how much it counts in a mean, over time or across ranks.
+        """
+        buffer = self._buffer
+        try:
+            ids, hint = buffer.plain[self._prefix.get() + name]
+            if type(value) not in _PLAIN and is_host_number(value):
+                value = value.item()
+            is_plain = type(value) in _PLAIN and hint is smoothing_hint and weight is _ONE
+            packed = pack_value(value) if is_plain else None
+        except (KeyError, TypeError, struct.error):
+            packed = None
+        if packed:
+            iteration = buffer.iteration
+            step = iteration if cur_iter is None else check_step(cur_iter)
+            buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
+            buffer.open_bytes += _ONE_VALUE_BYTES
+            if buffer.open_bytes > buffer.cut_at_bytes:
+                buffer.cut("size")
+        else:
+            self._put_checked({check_name(name): value}, smoothing_hint, cur_iter, weight)
+
+    def put_scalars(
+        self, /, *, smoothing_hint: Any = True, cur_iter: Any = None, **kwargs: Any
+    ) -> None:
+        """Put several scalars, faster than one by one: ``put_scalars(loss=loss, accuracy=0.9)``."""
+        key = (self._prefix.get(), smoothing_hint, tuple(kwargs))
+        buffer = self._buffer
+        layout = buffer.layouts.get(key)
+        values = tuple(kwargs.values())
+        if layout and _all_plain(map(type, values)):
+            ids, pack, nbytes = layout
+            iteration = buffer.iteration
+            step = iteration if cur_iter is None else check_step(cur_iter)
+            try:
+                buffer.entries.append((ids, pack(*values), step, iteration, _now(), 1.0, nan))
+            except struct.error:
+                pass  # an integer too large for a float, which the checked path names
+            else:
+                buffer.open_bytes += nbytes
+                if buffer.open_bytes > buffer.cut_at_bytes:
+                    buffer.cut("size")
+                return
+        self._put_checked(kwargs, smoothing_hint, cur_iter, 1)
+        if kwargs and not layout:
+            buffer.remember_layout(key)
+
+    def _put_checked(
+        self, values: Mapping[str, Any], hint: bool, cur_iter: int | None, weight: Any
+    ) -> None:
+        """Put all of `values` or, if one is wrong, none."""
+        prefix, step = self._prefix.get(), _step(cur_iter)
+        numbers = {
+            (full := prefix + name): _checked("scalar", full, to_number, value)
+            for name, value in values.items()
+        }
+        weight = _checked("scalar", next(iter(numbers), ""), _weight, weight)
+        self._buffer.add_scalars(numbers, bool(hint), step, weight)
+
+    # Media
+
+    def put_image(
+        self,
+        img_name: str,
+        img_tensor: Any,
+        caption: str | None = None,
+        boxes: Any = None,
+        masks: Any = None,
+        cur_iter: int | None = None,
+    ) -> None:
+        """Put a CHW, HWC or HW image: torch, NumPy or PIL; uint8, bool, or float in [0, 1].
+
+        Args:
+            boxes: N x 4 corners in pixels, or a dict of ``boxes``, ``labels`` and ``scores``.
+            masks: an HW map of classes, N binary masks, or a dict of ``masks`` and ``labels``.
+        """
+        image = self._content(Image, img_name, img_tensor, caption, boxes, masks)
+        as_put = img_tensor.copy().copy if is_pil(img_tensor) else image.snapshots[0].as_put
+        self._view.add_image(image.name, as_put, self._put_media(cur_iter, image), image.nbytes)
+
+    def put_images(
+        self, name: str, images: Any, captions: Any = None, cur_iter: int | None = None
+    ) -> None:
+        """Put a batch or a list of images, which are shown together, and a caption for each."""
+        pairs = _checked("images", scoped(self, name), unbatch, images, captions)
+        self._put_media(cur_iter, *[self._content(Image, name, *pair) for pair in pairs])
+
+    def put_histogram(
+        self, hist_name: str, hist_tensor: Any, bins: int = 1000, cur_iter: int | None = None
+    ) -> None:
+        """Put the distribution of an array of any shape. Non-finite values are counted apart."""
+        histogram = self._content(Histogram, hist_name, hist_tensor, bins)
+        self._view.add_histogram(histogram.name, histogram, self._put_media(cur_iter, histogram))
+
+    def put_figure(self, name: str, figure: Any, cur_iter: int | None = None) -> None:
+        """Put a matplotlib figure. It may be changed or closed at once."""
+        self._put_media(cur_iter, self._content(Figure, name, figure))
+
+    def put_video(
+        self, name: str, frames: Any, fps: float = 4, cur_iter: int | None = None
+    ) -> None:
+        """Put frames, each as `put_image` takes them, to be shown as an animated GIF."""
+        self._put_media(cur_iter, self._content(Video, name, frames, fps))
+
+    def put_audio(
+        self, name: str, wave: Any, sample_rate: int, cur_iter: int | None = None
+    ) -> None:
+        """Put mono or stereo samples, in either axis order: floats in [-1, 1], or int16."""
+        self._put_media(cur_iter, self._content(Audio, name, wave, sample_rate))
+
+    def put_text(
+        self, name: str, text: str, format: str = "plain", cur_iter: int | None = None
+    ) -> None:
+        """Put text. It is shown as typed, unless `format` is ``markdown`` or ``html``."""
+        self._put_media(cur_iter, self._content(Text, name, text, format))
+
+    def put_table(self, name: str, table: Any, cur_iter: int | None = None) -> None:
+        """Put a DataFrame, or a list of dicts such as ``[{"class": "cat", "AP": 41.2}]``."""
+        self._put_media(cur_iter, self._content(Table, name, table))
+
+    def put_pr_curve(
+        self,
+        name: str,
+        labels: Any,
+        scores: Any,
+        num_thresholds: int = 127,
+        cur_iter: int | None = None,
+    ) -> None:
+        """Put binary labels and scores in [0, 1], to be shown as precision against recall."""
+        self._put_media(cur_iter, self._content(PRCurve, name, labels, scores, num_thresholds))
+
+    def put_embedding(
+        self, name: str, vectors: Any, labels: Any = None, cur_iter: int | None = None
+    ) -> None:
+        """Put N x D vectors, and a label for each."""
+        self._put_media(cur_iter, self._content(Embedding, name, vectors, labels))
+
+    def put_hparams(self, mapping: Mapping[str, Any], cur_iter: int | None = None) -> None:
+        """Put hyperparameters, as the event ``hparams``. Nested keys are joined by dots."""
+        self._put_media(cur_iter, self._content(Hparams, "hparams", mapping, self._prefix.get()))
+
+    def _content(self, kind: type[Content], name: str, *arguments: Any) -> Content:
+        name = scoped(self, name)
+        content = _checked(kind.kind, name, kind, *arguments)
+        content.name = name
+        return content
+
+    def _put_media(self, cur_iter: int | None, *contents: Content) -> int:
+        step = self._buffer.add_media(contents, _step(cur_iter))
+        self._buffer.grow()
+        return step
 
     # How names are shown
 
@@ -31,104 +247,119 @@ class EventStorage(MediaPuts):
         axis: str | None = None,
         across_ranks: str | None = None,
     ) -> None:
-        """Say how names that match a glob are shown. For each argument, the latest call wins.
+        """Say how names that match a glob are shown. For each argument, the latest call wins::
+
+            storage.define("*_count", reduce="sum")
+            storage.define("val/*", reduce="all", axis="epoch")
 
         Args:
             reduce: what a write shows: median, last, mean, sum, min, max or all.
             axis: a scalar, such as ``"epoch"``, whose latest value is the x-axis.
             across_ranks: mean, sum, min, max or rank0.
         """
-        fields = check_definition(pattern, reduce, axis, across_ranks)
-        definitions = self._feed.definitions
-        if axis in definitions.hints and axis not in definitions.axes:
-            self._axis_values[axis] = self.history(axis).latest()
-        self._feed.define(pattern, fields)
-
-    def _pin(self, name: str, **fields: Any) -> None:
-        self._feed.pin(self._scope.prefix + check_name(name), **fields)
+        self._buffer.define(pattern, check_definition(pattern, reduce, axis, across_ranks))
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
-        """Put ``name/`` before the name of every event that this thread puts in the block."""
-        outer = self._scope.prefix
-        self._scope.prefix = outer + check_name(name).rstrip("/") + "/"
+        """Put ``name/`` before the name of each event that this thread or task puts in the block::
+
+        with storage.name_scope("val"):
+            storage.put_scalar("loss", 0.3)  # val/loss
+        """
+        outer = self._prefix.get()
+        token = self._prefix.set(outer + check_name(name).rstrip("/") + "/")
         try:
             yield
         finally:
-            self._scope.prefix = outer
+            try:
+                self._prefix.reset(token)
+            except ValueError:  # a generator that another task has gone on with
+                self._prefix.set(outer)
 
     # Reading. These may wait for values that are on a device.
 
     def history(self, name: str) -> History:
-        history = self._feed.histories.get(name)
+        """One scalar's recent values: ``storage.history("loss").median(20)``."""
+        history = self._buffer.histories.get(name)
         if history is None:
             raise KeyError(f"No history metric available for {name}!")
         return history
 
     def histories(self) -> dict[str, History]:
-        return self._feed.histories.read()
+        """Each scalar's `history`, in the order of first puts."""
+        return self._buffer.histories.read()
 
     def latest(self) -> dict[str, tuple[float, int]]:
-        """Each scalar's last value and its iteration."""
-        return {name: history._shown(False, 1) for name, history in self.histories().items()}
+        """Each scalar's last value and its step: ``{"loss": (0.31, 99)}``."""
+        histories = self._buffer.histories
+        return {name: histories.shown(name, False, 1) for name in histories.read()}
 
     def latest_with_smoothing_hint(self, window_size: int = 20) -> dict[str, tuple[float, int]]:
         """As `latest`, with noisy scalars as the median of the last `window_size` iterations."""
-        hints = self.smoothing_hints()
-        return {name: h._shown(hints[name], window_size) for name, h in self.histories().items()}
+        histories, hints = self._buffer.histories, self.smoothing_hints()
+        return {name: histories.shown(name, hints[name], window_size) for name in histories.read()}
 
     def count_samples(self, name: str, window_size: int = 20) -> int:
         """How many values of `name` lie in its last `window_size` iterations."""
-        history = self._feed.histories.get(name)
-        return history._count_since(window_size) if history else 0
+        return self._buffer.histories.count_since(name, window_size)
 
     def smoothing_hints(self) -> dict[str, bool]:
-        return self._feed.definitions.hints
+        """For each scalar, the `smoothing_hint` that it is put with."""
+        return self._buffer.catalog.hints
 
     # The iteration
 
     def step(self) -> None:
         """Go on to the next iteration."""
-        self._feed.step += 1
+        self._buffer.iteration += 1
 
     @property
     def iter(self) -> int:
-        return self._feed.step
+        """The current iteration. A loop may set it instead of calling `step`."""
+        return self._buffer.iteration
 
     @iter.setter
     def iter(self, val: int) -> None:
-        self._feed.step = check_step(val)
+        self._buffer.iteration = check_step(val)
 
     @property
     def iteration(self) -> int:
-        return self._feed.step
+        """The same as `iter`, under its older name."""
+        return self._buffer.iteration
 
     def flush(self, timeout: float = 30) -> bool:
         """Make all that was put so far safe from a kill. Call it before you save a checkpoint.
 
-        It waits for no remote back end. After `timeout` seconds it warns and returns False.
+        It waits for the record alone or, if the run has none, for every back end. It may be called
+        in a signal handler.
+
+        Returns:
+            False if that fails, takes over `timeout` seconds, or an event has been lost since the
+            last flush. A warning says which. Also False if no back end takes this storage's events.
         """
-        deadline = time.monotonic() + timeout
-        self._feed.cut("checkpoint")
-        missing = [late for each in self._feed.subscribers if (late := each.settle(deadline))]
-        if missing:
-            logger.warning(
-                f"Going on at iteration {self.iter} without {' and '.join(missing)}: a resume "
-                "from here may leave a gap."
-            )
-        return not missing
+        if receiver := self._buffer.receiver:
+            return receiver.flush(timeout)
+        return not self._buffer.has_unkept_events()
 
     def __enter__(self: Self) -> Self:
-        current.stack.append(self)
-        for subscriber in list(current.waiting):
-            subscriber.follow(self._feed)
+        current.push(self)
+        for follower in current.followers():
+            follower.storage_entered(self)
         return self
 
     def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
-        del current.stack[len(current.stack) - 1 - current.stack[::-1].index(self)]
-        if self not in current.stack:
-            for subscriber in self._feed.subscribers:
-                subscriber.storage_exited(error)
+        current.pop(self)
+        if not current.is_open(self) and self._buffer.receiver:
+            self._buffer.receiver.storage_exited(error)
+
+    def __copy__(self: Self) -> Self:
+        return self
+
+    def __deepcopy__(self: Self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EventStorage, (self.iter, self._buffer.histories.max_history)
 
     # What hand-written detectron2 writers use. Clearing takes nothing from this library's writers.
 
@@ -149,12 +380,60 @@ class EventStorage(MediaPuts):
         self._view.histograms.replace(items)
 
     def clear_images(self) -> None:
+        """Empty ``_vis_data``, the list that hand-written detectron2 writers read images from."""
         self._vis_data = []
 
     def clear_histograms(self) -> None:
+        """Empty ``_histograms``, the list that hand-written detectron2 writers read."""
         self._histograms = []
 
     _iter = iter
     _history = property(histories)
     _latest_scalars = property(latest)
     _smoothing_hints = property(smoothing_hints)
+
+
+# For the rest of the library. As methods, these would be part of the storage's public API.
+
+
+def buffer_of(storage: EventStorage) -> Buffer:
+    return storage._buffer  # noqa: SLF001
+
+
+def scoped(storage: EventStorage, name: str) -> str:
+    """`name` as a put would take it here, within `name_scope`."""
+    return storage._prefix.get() + check_name(name)  # noqa: SLF001
+
+
+def pin(storage: EventStorage, name: str, **fields: Any) -> None:
+    """Fix how one name is shown, whatever `define` says."""
+    buffer_of(storage).pin(scoped(storage, name), **fields)
+
+
+def check_step(value: Any) -> int:
+    try:
+        if not isinstance(value, str) and -(2**62) < (step := int(value)) < 2**62:
+            return step
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"an iteration must be a whole number, not {value!r}")
+
+
+def _step(cur_iter: Any) -> int | None:
+    return None if cur_iter is None else check_step(cur_iter)
+
+
+def _checked(kind: str, name: str, make: Callable[..., T], *arguments: Any) -> T:
+    """Call `make`, and put the event's name in its complaint."""
+    try:
+        return make(*arguments)
+    except (TypeError, ValueError, OverflowError) as error:
+        error_type = TypeError if isinstance(error, TypeError) else ValueError
+        raise error_type(f"Cannot put the {kind} {name!r}: {error}") from None
+
+
+def _weight(value: Any) -> Number:
+    weight = to_number(value)
+    if isinstance(weight, float) and not 0 <= weight < inf:
+        raise ValueError(f"its weight must be finite and not negative, not {value!r}")
+    return weight

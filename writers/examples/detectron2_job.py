@@ -57,6 +57,19 @@ def evaluate(cfg: Any, resume: bool) -> None:
         evaluation.verify_results(cfg, results)
 
 
+def follow_moved_weights(cfg: Any, previous: Path | None) -> None:
+    """A new run may start from the last one's best model, which has just been moved aside."""
+    moved = [previous]
+    if comm.get_world_size() > 1:
+        dist.broadcast_object_list(moved)
+    weights = Path(cfg.MODEL.WEIGHTS)
+    is_here = weights.parent.resolve() == Path(cfg.OUTPUT_DIR).resolve()
+    if moved[0] and is_here and (moved[0] / weights.name).is_file():
+        cfg.defrost()
+        cfg.MODEL.WEIGHTS = str(moved[0] / weights.name)
+        cfg.freeze()
+
+
 def prepare_data(cfg: Any) -> None:
     """Draw and register the shapes, if the config names them, and check the other names."""
     for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST):

@@ -1,5 +1,6 @@
 """`LoaderLogger`: Catalyst's style."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from writers.files import PathLike
 from writers.frontends.base import FrontEnd
 
 _EPOCH_RUN = "_epoch_"
+_FLUSH_TIMEOUT_S = 60
 
 
 class LoaderLogger(FrontEnd):
@@ -37,7 +39,7 @@ class LoaderLogger(FrontEnd):
         run, axis, x = self._place(scope, loader_key, steps)
         if scope == "batch":
             self._batches += 1
-            self._tick(_count(steps, "batch_step", self._batches))
+            self._reach(_count(steps, "batch_step", self._batches))
         elif run == _EPOCH_RUN:  # Catalyst passes every loader's metrics beside the epoch's own
             flat = {key: value for key, value in metrics.items() if not isinstance(value, Mapping)}
             metrics = flat | dict(metrics.get(_EPOCH_RUN, {}))
@@ -63,11 +65,11 @@ class LoaderLogger(FrontEnd):
 
     def flush_log(self) -> None:
         """Write, and wait until that is durable."""
-        if self._run:
-            self._run._write(wait=True)
+        self._write()
+        if self._own_run:
+            self._own_run.flush_workers(time.monotonic() + _FLUSH_TIMEOUT_S)
         else:
-            self._write()
-            self._storage.flush()
+            self._run.storage.flush()
 
     def close_log(self, scope: str | None = None) -> None:
         """Catalyst calls this after each stage too, so only None and ``experiment`` close."""

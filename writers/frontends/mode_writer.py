@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from writers.checks import one_of
+from writers.events.entries import to_number
 from writers.events.media.pixels import is_pil
-from writers.events.scalars import to_number
 from writers.events.snapshots import is_tensor, numeric
 from writers.files import PathLike
 from writers.frontends.base import FrontEnd
 from writers.frontends.stats import Stats
-from writers.ranks import get_rank
+from writers.process import get_rank
 
 _KINDS = "scalar image images figure audio text histogram table pr_curve embedding"
 
@@ -62,7 +62,8 @@ class ModeWriter(FrontEnd):
         is_same_mode, now = mode == self.mode, time.perf_counter()
         self.step, self.mode, self._steps[mode], self._step_start = step, mode, step, now
         if self._enabled:
-            self._tick(step if mode == "train" else None)
+            if mode == "train":
+                self._reach(step)
             if started is not None and is_same_mode and steps_done > 0 and now > started:
                 self.add_scalar("steps_per_sec", steps_done / (now - started))
 

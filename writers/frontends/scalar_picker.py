@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from writers.events.scalars import to_number
+from writers.events.entries import to_number
 from writers.events.snapshots import is_tensor, on_device
 from writers.files import PathLike
 from writers.frontends.base import FrontEnd
@@ -41,7 +41,7 @@ class ScalarPicker(FrontEnd):
             for name, value in values.items():
                 self._writer.add_scalar(name, value, step)
             return
-        self._tick(step)
+        self._reach(step)
         for name, value in values.items():
             with self._at(name, "step", step) as storage:
                 storage.put_scalar(name, value)

@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from writers.events.entries import Number, read
 from writers.events.media.text import read_cell
-from writers.events.scalars import Number, read
 from writers.files import replacing, writable_folder
 
 

@@ -11,7 +11,8 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from writers.events.storage import EventStorage
 from writers.files import PathLike
-from writers.integrations.trainer_run import TrainerRun
+from writers.integrations import reduced
+from writers.run.run import Run
 
 __all__ = ["WritersLogger"]
 
@@ -25,21 +26,22 @@ class WritersLogger(Logger):
 
     def __init__(self, log_dir: PathLike, **run_options: Any) -> None:
         super().__init__()
-        self._folder, self._options = os.fspath(log_dir), run_options
-        self._run: TrainerRun | None = None
-        self._hparams: dict[str, Any] = {}
+        self._follower = _Follower(os.fspath(log_dir), run_options)
 
     @property
     def name(self) -> str:
+        """Empty, so that Lightning adds no sub-folder to `save_dir`."""
         return ""
 
     @property
     def version(self) -> str:
+        """Empty, like `name`."""
         return ""
 
     @property
     def save_dir(self) -> str:
-        return self._folder
+        """The run's folder, under which Lightning keeps its checkpoints."""
+        return self._follower.folder
 
     log_dir = save_dir
 
@@ -49,56 +51,74 @@ class WritersLogger(Logger):
 
         It isn't called `experiment`, which Lightning reads before it is known if this is a resume.
         """
-        return self._open().storage if getattr(rank_zero_only, "rank", 0) == 0 else EventStorage()
+        is_first = getattr(rank_zero_only, "rank", 0) == 0
+        return self._follower.open().storage if is_first else EventStorage()
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        run = self._open()
-        run.log(metrics, run.storage.iter if step is None else step)
+        """Show each value as it is at `step`, which by default is the current iteration."""
+        follower = self._follower
+        run = follower.open()
+        step = run.storage.iter if step is None else int(step)
+        if not follower.is_fitting:  # there, the step may be the user's own, such as a count
+            reduced.reach(run, step)
+        reduced.put_metrics(run, metrics, step, follower.last_points)
 
     @rank_zero_only
     def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *_: Any, **__: Any) -> None:
-        self._hparams |= vars(params) if isinstance(params, Namespace) else dict(params)
-        if self._run:
-            self._open()
+        """They are put when the run opens, unless it is a resume, which has them already."""
+        self._follower.hparams |= vars(params) if isinstance(params, Namespace) else dict(params)
+        if self._follower.run:
+            self._follower.open()
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """The one call that shows a logger its trainer, which knows whether this is a resume."""
         trainer = getattr(model, "_trainer", None)
-        if trainer and not any(getattr(each, "logger", None) is self for each in trainer.callbacks):
-            trainer.callbacks.insert(0, _Follower(self))
+        if trainer and self._follower not in trainer.callbacks:
+            trainer.callbacks.insert(0, self._follower)
 
     def finalize(self, status: str) -> None:
-        if self._run:
-            self._run.close()
-            self._run = None
-
-    def _open(self, start_iter: int | None = None) -> TrainerRun:
-        self._run = self._run or TrainerRun(self._folder, start_iter, self._options)
-        if self._hparams and not start_iter:
-            self._run.storage.put_hparams(self._hparams)
-        self._hparams = {}
-        return self._run
+        """Close the run. A later call of the trainer opens it again."""
+        self._follower.close()
 
 
 class _Follower(Callback):
-    def __init__(self, logger: WritersLogger) -> None:
-        self.logger = logger
+    """Holds the logger's run, and tells it where the trainer is."""
+
+    def __init__(self, folder: str, options: dict[str, Any]) -> None:
+        self.folder, self._options = folder, options
+        self.run: Run | None = None
+        self.hparams: dict[str, Any] = {}
+        self.last_points: dict[str, Any] = {}
+        self.is_fitting = False
+
+    def open(self, start_iter: int | None = None) -> Run:
+        self.run = self.run or reduced.start_run(self.folder, start_iter, self._options)
+        if self.hparams and not start_iter:
+            self.run.storage.put_hparams(self.hparams)
+        self.hparams = {}
+        return self.run
+
+    def close(self) -> None:
+        if self.run:
+            self.run.close()
+            self.run, self.last_points, self.is_fitting = None, {}, False
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            self.logger.finalize("success")  # whatever a sanity check opened
-            self.logger._open(_step(trainer))
+            self.close()  # whatever a sanity check opened
+            self.open(_step(trainer))
+            self.is_fitting = True
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
-        if run := self.logger._run:
-            run.storage.iter = _step(trainer)
+        if self.run:
+            reduced.reach(self.run, _step(trainer))
 
     def on_save_checkpoint(self, *_: Any) -> None:
-        if run := self.logger._run:
-            run.before_checkpoint()
+        if self.run:
+            reduced.before_checkpoint(self.run)
 
 
 def _step(trainer: Any) -> int:
     """The step that Lightning logs at. `global_step` counts each optimiser apart."""
-    return trainer.fit_loop.epoch_loop._batches_that_stepped
+    return trainer.fit_loop.epoch_loop._batches_that_stepped  # noqa: SLF001

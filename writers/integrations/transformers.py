@@ -5,7 +5,8 @@ from typing import Any
 from transformers import TrainerCallback
 
 from writers.files import PathLike
-from writers.integrations.trainer_run import TrainerRun
+from writers.integrations import reduced
+from writers.run.run import Run
 
 __all__ = ["WritersCallback"]
 
@@ -20,12 +21,13 @@ class WritersCallback(TrainerCallback):
 
     def __init__(self, log_dir: PathLike | None = None, **run_options: Any) -> None:
         self._folder, self._options = log_dir, run_options
-        self._run: TrainerRun | None = None
+        self._run: Run | None = None
+        self._last_points: dict[str, Any] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._close()  # the trainer tells no callback of an exception
         if state.is_world_process_zero:
-            self._run = TrainerRun(
+            self._run = reduced.start_run(
                 self._folder or args.output_dir, state.global_step, self._options
             )
             if state.global_step == 0:
@@ -34,20 +36,24 @@ class WritersCallback(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         if not state.is_world_process_zero:
             return
-        run = self._run or TrainerRun(self._folder or args.output_dir, None, self._options)
-        run.log({_name(key): value for key, value in (logs or {}).items()}, state.global_step)
+        run = self._run or reduced.start_run(self._folder or args.output_dir, None, self._options)
+        metrics = {_name(key): value for key, value in (logs or {}).items()}
+        reduced.reach(run, state.global_step)
+        reduced.put_metrics(run, metrics, state.global_step, self._last_points if self._run else {})
         if run is not self._run:  # an evaluation outside training
             run.close()
         self.on_step_end(args, state, control)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """No event comes just before a save, so each one that may be the last makes ready."""
+        if self._run:
+            reduced.reach(self._run, state.global_step)
         if self._run and control.should_save:
-            self._run.before_checkpoint()
+            reduced.before_checkpoint(self._run)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._run and args.save_strategy == "best":  # decided only after this event
-            self._run.before_checkpoint()
+            reduced.before_checkpoint(self._run)
 
     on_epoch_end = on_step_end
 
@@ -57,7 +63,7 @@ class WritersCallback(TrainerCallback):
     def _close(self) -> None:
         if self._run:
             self._run.close()
-            self._run = None
+            self._run, self._last_points = None, {}
 
 
 def _name(key: str) -> str:

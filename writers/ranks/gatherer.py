@@ -1,89 +1,94 @@
-"""Rank 0's side: ask for each cut's step, wait a bounded time, and merge what came."""
+"""Rank 0's side: ask for each chunk's iteration, wait a bounded time, and merge what came."""
 
 import json
-import os
 import queue
 import threading
 import time
-from collections import ChainMap
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from writers.events.cut import Cut
-from writers.events.feed import Feed
-from writers.events.names import NAMES, Definition
-from writers.events.scalars import Columns
+from writers.events.buffer import Buffer
+from writers.events.chunk import Chunk
+from writers.events.scalars import Scalars
 from writers.notices import describe, logger
 from writers.ranks import messages
 from writers.ranks.merge import Merger
 
 _PATIENCE_S = {"checkpoint": 25.0}
 _USUAL_PATIENCE_S = 10.0
+_MAX_CHUNKS_A_ROUND = 64
+
+_Job = tuple[Chunk, Future[Scalars]]
 
 
 class Gatherer:
-    def __init__(self, feed: Feed, store: Any, size: int, poll_s: float) -> None:
-        self._feed, self._store, self._poll_s = feed, store, poll_s / 2
+    def __init__(self, buffer: Buffer, store: Any, size: int, poll_s: float) -> None:
+        self._buffer, self._store, self._poll_s = buffer, store, poll_s / 2
         self._next_message = dict.fromkeys(range(1, size), 0)  # of the ranks that haven't closed
         self._late: set[int] = set()
         self._round = 0
         self._has_waited_at_close = False
-        self._foreign: dict[int, Definition] = {}
-        self._definitions: ChainMap[int, Definition] = ChainMap(
-            feed.definitions.table, self._foreign
-        )
-        self._merger = Merger(self._define_foreign)
-        self._cuts: queue.SimpleQueue[tuple[Cut, Cut, Future[Columns]] | None] = queue.SimpleQueue()
-        self._pid = os.getpid()
+        self._merger = Merger(buffer.catalog)
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="writers-ranks", daemon=True).start()
-        feed.across_ranks = self._reduced
+        buffer.across_ranks = self.reduced
+
+    def begin_close(self, deadline: float) -> None:
+        """The last chunks are still to come."""
 
     def close(self) -> None:
-        self._feed.across_ranks = None
-        self._cuts.put(None)
+        self._buffer.across_ranks = None
+        self._jobs.put(None)
 
-    def _reduced(self, cut: Cut) -> Cut:
-        if os.getpid() != self._pid:
-            return cut
-        if self._definitions.maps[0] is not cut.definitions:
-            self._definitions = ChainMap(cut.definitions, self._foreign)  # type: ignore[arg-type]
-        columns: Future[Columns] = Future()
-        reduced = replace(cut, columns=columns.result, definitions=self._definitions)
-        self._cuts.put((cut.without_media(), reduced.without_media(), columns))
-        return reduced
+    def reduced(self, chunk: Chunk) -> Chunk:
+        """The chunk, with scalars that will be those of all ranks."""
+        merged: Future[Scalars] = Future()
+        self._jobs.put((chunk.without_media(), merged))
+        return replace(chunk, scalars=merged.result)
 
     def _work(self) -> None:
-        while job := self._cuts.get():
-            cut, reduced, columns = job
+        is_open = True
+        while is_open:
+            jobs, is_open = self._next_jobs()
             try:
-                answers = self._gather(cut)
+                answers = self._gather(jobs[-1][0]) if jobs else []
             except RuntimeError as error:
                 logger.warning(
                     f"The other ranks' values are left out from here on. {describe(error)}"
                 )
                 answers, self._next_message = [], {}
-            step = None if cut.reason == "close" and not self._next_message else cut.step
-            try:
-                own, table = cut.columns(), self._feed.definitions.table
-                merged = self._merger.merge(
-                    own, answers, reduced.definitions, table.__contains__, step
-                )
-                columns.set_result(merged)
-            except Exception as error:
-                columns.set_exception(error)
+            for chunk, merged in jobs:
+                is_last = chunk.reason == "close" and not self._next_message
+                try:
+                    self._merger.receive(answers)
+                    iteration = None if is_last else chunk.iteration
+                    merged.set_result(self._merger.merge(chunk.scalars(), iteration))
+                except Exception as error:
+                    merged.set_exception(error)
+                answers = []
 
-    def _gather(self, cut: Cut) -> list[messages.Message]:
+    def _next_jobs(self) -> tuple[list[_Job], bool]:
+        """One round answers for all the writes that wait. Also says whether more may come."""
+        jobs: list[_Job] = []
+        while job := self._jobs.get():
+            jobs.append(job)
+            is_awaited = job[0].reason in ("checkpoint", "close")
+            if is_awaited or self._jobs.empty() or len(jobs) == _MAX_CHUNKS_A_ROUND:
+                return jobs, True
+        return jobs, False
+
+    def _gather(self, chunk: Chunk) -> list[messages.Message]:
         if not self._next_message:
             return []
         self._round += 1
-        self._store.set("ask", json.dumps([self._round, cut.step, cut.reason]))
-        patience = _PATIENCE_S.get(cut.reason, _USUAL_PATIENCE_S)
+        self._store.set("ask", json.dumps([self._round, chunk.iteration, chunk.reason]))
+        patience = _PATIENCE_S.get(chunk.reason, _USUAL_PATIENCE_S)
         deadline, answers = time.monotonic() + patience, []
         while ready := self._ready(self._late):
             answers += self._fetch(ready, self._late, self._round - 1)
         awaited = self._next_message.keys() - self._late
-        if cut.reason == "close" and not self._has_waited_at_close:
+        if chunk.reason == "close" and not self._has_waited_at_close:
             awaited = set(self._next_message)  # a slow rank gets one last chance
         while awaited:
             if self._store.check([self._key(rank) for rank in awaited]):
@@ -93,7 +98,7 @@ class Gatherer:
             elif ready := self._ready(awaited):
                 answers += self._fetch(ready, awaited, self._round)
             else:
-                self._give_up_on(awaited, cut, patience)
+                self._give_up_on(awaited, chunk, patience)
                 break
         return answers
 
@@ -120,18 +125,12 @@ class Gatherer:
             self._late.discard(rank)
         return fetched
 
-    def _give_up_on(self, ranks: set[int], cut: Cut, patience: float) -> None:
+    def _give_up_on(self, ranks: set[int], chunk: Chunk, patience: float) -> None:
         self._late |= ranks
-        self._has_waited_at_close |= cut.reason == "close"
+        self._has_waited_at_close |= chunk.reason == "close"
         listed = ", ".join(map(str, sorted(ranks)[:20])) + (" and more" if len(ranks) > 20 else "")
-        self._feed.notices.warn_once(
+        self._buffer.notices.warn_once(
             frozenset(ranks),
-            f"Rank {listed} did not reach iteration {cut.step} within {patience:g} s of rank 0. "
-            "Values are reduced over the other ranks until it catches up.",
+            f"Rank {listed} did not reach iteration {chunk.iteration} within {patience:g} s of "
+            "rank 0. Values are reduced over the other ranks until it catches up.",
         )
-
-    def _define_foreign(self, key: int, definition: Definition) -> None:
-        if key not in self._foreign:
-            with self._feed.lock:
-                fields = self._feed.definitions.fields_by_pattern(NAMES[key])
-            self._foreign[key] = definition._replace(order=2**30 + len(self._foreign), **fields)

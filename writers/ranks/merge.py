@@ -1,20 +1,22 @@
 """Rank 0's values and the other ranks', as one value per put.
 
-The k-th put of a name at a step on one rank is reduced with the k-th on every other.
+The k-th put of a name at a step on one rank is reduced with the k-th on every other. Where a step
+lasts several iterations, as an epoch does, the iteration must match too.
 """
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from writers.events.names import ACROSS_RANKS, Definition
-from writers.events.scalars import Columns, place_in_run, runs
+from writers.events.names import ACROSS_RANKS, Catalog, Series
+from writers.events.scalars import Scalars, place_in_run, runs
 from writers.ranks.messages import Message, decode_layout
 
 _NEVER = np.iinfo(np.int64).min
+_AFTER_OWN_NAMES = 2**30
 
 
 class Partial(NamedTuple):
@@ -22,6 +24,7 @@ class Partial(NamedTuple):
 
     ids: np.ndarray
     steps: np.ndarray
+    iterations: np.ndarray
     xs: np.ndarray
     times: np.ndarray
     own: np.ndarray  # rank 0's value, where `has_own`
@@ -34,10 +37,10 @@ class Partial(NamedTuple):
     max: np.ndarray
 
     @classmethod
-    def of(cls, rows: Columns, values: np.ndarray, weights: np.ndarray, is_own: bool) -> "Partial":
+    def of(cls, rows: Scalars, values: np.ndarray, weights: np.ndarray, is_own: bool) -> "Partial":
         """From matrices with a row for each rank."""
         return cls(
-            *(rows.ids, rows.steps, rows.xs, rows.times, values[0]),
+            *(rows.ids, rows.steps, rows.iterations, rows.xs, rows.times, values[0]),
             np.full(rows.size, is_own),
             np.full(rows.size, len(values)),
             weights.sum(0),
@@ -48,83 +51,98 @@ class Partial(NamedTuple):
     def take(self, rows: np.ndarray) -> "Partial":
         return Partial(*[column[rows] for column in self])
 
-    def repeats(self) -> np.ndarray:
-        """For each row, how many earlier ones have its name and step."""
-        order = np.lexsort((self.steps, self.ids))
-        repeats = np.empty(len(order), np.int64)
-        repeats[order] = place_in_run(runs(self.ids[order], self.steps[order]), len(order))
-        return repeats
+
+def _repeats(*keys: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier ones have the same keys."""
+    order = np.lexsort(keys)
+    repeats = np.empty(len(order), np.int64)
+    repeats[order] = place_in_run(runs(*[key[order] for key in keys]), len(order))
+    return repeats
 
 
 def _combine(parts: list[Partial]) -> Partial:
-    """Rows keep the order of the first part that has them, and its x and time."""
-    repeats = np.concatenate([part.repeats() for part in parts])
+    """Rows keep the order of the first part that has them, and its iteration, x and time."""
     rows = Partial(*map(np.concatenate, zip(*parts, strict=True)))
-    order = np.lexsort((repeats, rows.steps, rows.ids))
+    part = np.repeat(np.arange(len(parts)), [len(each.ids) for each in parts])
+    repeats = _repeats(rows.steps, rows.ids, part)
+    # A put from a second thread may fall in another iteration on each rank, so the iteration
+    # counts only for names that repeat a step.
+    clock = np.zeros_like(repeats)
+    if repeats.any():
+        clock = np.where(np.isin(rows.ids, rows.ids[repeats > 0]), rows.iterations, 0)
+        repeats = _repeats(clock, rows.steps, rows.ids, part)
+    order = np.lexsort((repeats, clock, rows.steps, rows.ids))
     rows = rows.take(order)
-    starts = runs(rows.ids, rows.steps, repeats[order])
+    starts = runs(rows.ids, rows.steps, clock[order], repeats[order])
     ways = (np.add, np.add, np.add, np.add, np.minimum, np.maximum)
-    reduced = [way.reduceat(column, starts) for way, column in zip(ways, rows[6:], strict=True)]
-    return Partial(*rows.take(starts)[:6], *reduced).take(np.argsort(order[starts]))
+    reduced = [way.reduceat(column, starts) for way, column in zip(ways, rows[7:], strict=True)]
+    return Partial(*rows.take(starts)[:7], *reduced).take(np.argsort(order[starts]))
 
 
 class Merger:
-    """`define_foreign` is told of each name that another rank puts."""
+    """`catalog` is rank 0's, whose definitions also hold for the other ranks' names."""
 
-    def __init__(self, define_foreign: Callable[[int, Definition], None]) -> None:
-        self._define_foreign = define_foreign
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._ids: dict[str, int] = {}
+        self._series: list[Series] = []
         self._waiting: list[Partial] = []
-        self._newest: dict[int, int] = {}  # the step of each name's last merged value
+        self._newest: dict[int, tuple[int, int]] = {}  # each name's last merged iteration and step
 
-    def merge(
-        self,
-        own: Columns,
-        messages: Iterable[Message],
-        definitions: Mapping[int, Definition],
-        is_own_name: Callable[[int], bool],
-        step: int | None,
-    ) -> Columns:
-        """Other ranks' puts wait while rank 0 may yet make them too. With no `step`, none waits."""
-        with np.errstate(all="ignore"):
-            mine = Partial.of(own, own.values[None], own.weights[None], True)
-            rows = _combine([mine, *self._waiting, *self._partials(messages)])
-            keys, series = np.unique(rows.ids, return_inverse=True)
-            known = keys.tolist()
-            newest = np.array([self._newest.get(key, _NEVER) for key in known], np.int64)[series]
-            way = np.array([ACROSS_RANKS.index(definitions[k].across_ranks) for k in known], int)[
-                series
-            ]
-            waits = np.zeros(len(series), bool)
-            if step is not None:
-                has_past = (newest > _NEVER) | np.isin(rows.ids, rows.ids[rows.steps < step])
-                is_foreign = ~np.array([is_own_name(key) for key in known], bool)[series] & has_past
-                waits = ~rows.has_own & ((rows.steps > step) | ((rows.steps == step) & ~is_foreign))
-            self._waiting = [rows.take(waits)]
-            # What a slow rank sends for a step that has been merged would double that step.
-            is_news = (rows.steps > newest) & (way != ACROSS_RANKS.index("rank0"))
-            shown = rows.has_own | (is_news & ~waits)
-            rows, way = rows.take(shown), way[shown]
-            mean = np.where(rows.weight > 0, rows.weighted_sum / rows.weight, rows.sum / rows.ranks)
-            mean = np.where(rows.min == rows.max, rows.min, mean)  # equal values don't round
-        values = np.choose(way, [mean, rows.sum, rows.min, rows.max, rows.own])
-        order = np.argsort(rows.steps, kind="stable")
-        self._newest.update(zip(rows.ids[order].tolist(), rows.steps[order].tolist(), strict=True))
-        weights = np.where(way == 0, rows.weight, rows.weight / rows.ranks)
-        return Columns(rows.ids, values, rows.steps, rows.times, weights, rows.xs).take(order)
-
-    def _partials(self, messages: Iterable[Message]) -> list[Partial]:
+    def receive(self, messages: Iterable[Message]) -> None:
         by_layout = defaultdict(list)
         for message in messages:
             if message.values.size:
                 by_layout[message.layout].append(message)
-        partials = []
         for layout, group in by_layout.items():
-            definitions, ids, steps, xs = decode_layout(layout)
-            for key, definition in definitions.items():
-                self._define_foreign(key, definition)
-            ones = np.ones(len(ids))
+            rows = decode_layout(layout)
+            rows = self._renumbered(rows._replace(times=rows.times * time.time()))
             values = np.stack([message.values for message in group])
-            weights = np.stack([ones if m.weights is None else m.weights for m in group])
-            rows = Columns(ids, ones, steps, ones * time.time(), ones, xs)
-            partials.append(Partial.of(rows, values, weights, False))
-        return partials
+            weights = np.stack([rows.weights if m.weights is None else m.weights for m in group])
+            with np.errstate(all="ignore"):
+                self._waiting.append(Partial.of(rows, values, weights, False))
+
+    def merge(self, own: Scalars, iteration: int | None) -> Scalars:
+        """Other ranks' puts wait while rank 0 may yet make them too. With no `iteration`, none."""
+        mine = self._renumbered(own)
+        with np.errstate(all="ignore"):
+            rows = _combine(
+                [Partial.of(mine, own.values[None], own.weights[None], True), *self._waiting]
+            )
+            keys, places = np.unique(rows.ids, return_inverse=True)
+            series = [self._catalog.describe(self._series[key]) for key in keys.tolist()]
+            newest = [self._newest.get(key, (_NEVER, _NEVER)) for key in keys.tolist()]
+            newest_iteration, newest_step = np.array(newest, np.int64).reshape(-1, 2)[places].T
+            way = np.array([ACROSS_RANKS.index(each.across_ranks) for each in series], int)[places]
+            waits = np.zeros(len(places), bool)
+            if iteration is not None:
+                earlier = rows.ids[rows.iterations < iteration]
+                has_past = (newest_step > _NEVER) | np.isin(rows.ids, earlier)
+                is_own_name = np.array([each.name in self._catalog for each in series], bool)
+                is_foreign = ~is_own_name[places] & has_past
+                is_now = rows.iterations == iteration
+                waits = ~rows.has_own & ((rows.iterations > iteration) | (is_now & ~is_foreign))
+            self._waiting = [rows.take(waits)]
+            # What a slow rank sends for a put that has been merged would double it.
+            is_later = (rows.iterations > newest_iteration) | (rows.steps > newest_step)
+            is_news = is_later & (way != ACROSS_RANKS.index("rank0"))
+            shown = rows.has_own | (is_news & ~waits)
+            rows, way, places = rows.take(shown), way[shown], places[shown]
+            mean = np.where(rows.weight > 0, rows.weighted_sum / rows.weight, rows.sum / rows.ranks)
+            mean = np.where(rows.min == rows.max, rows.min, mean)  # equal values don't round
+        values = np.choose(way, [mean, rows.sum, rows.min, rows.max, rows.own])
+        weights = np.where(way == 0, rows.weight, rows.weight / rows.ranks)
+        order = np.argsort(rows.iterations, kind="stable")
+        clocks = zip(rows.iterations[order].tolist(), rows.steps[order].tolist(), strict=True)
+        self._newest.update(zip(rows.ids[order].tolist(), clocks, strict=True))
+        columns = (values, rows.steps, rows.iterations, rows.times, weights, rows.xs)
+        merged = Scalars(tuple(series), places.astype(np.int32), *columns).take(order)
+        return merged._replace(unreadable=own.unreadable)
+
+    def _renumbered(self, scalars: Scalars) -> Scalars:
+        """With ids that are places in this merger's own list."""
+        for series in scalars.series:
+            if self._ids.setdefault(series.name, len(self._series)) == len(self._series):
+                self._series.append(series._replace(order=_AFTER_OWN_NAMES + len(self._series)))
+        ids = np.array([self._ids[series.name] for series in scalars.series], np.int32)
+        return scalars._replace(ids=ids[scalars.ids])

@@ -1,61 +1,91 @@
 """Writing one attempt: a run from one start to its end or its kill."""
 
-import os
-from functools import partial
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from writers.events.cut import Cut
-from writers.events.names import name_id
+from writers.events.chunk import Chunk, Cut
+from writers.events.media.base import Media
+from writers.events.scalars import join
 from writers.files import AppendFile
-from writers.record import layout, stream
-from writers.record.batches import Decoder, Encoder, describe_media
+from writers.record import batches, layout, stream
+from writers.record.media import MediaFiles
 
 
 class AttemptFile:
-    def __init__(self, run: Path, number: int, start_iter: int) -> None:
-        layout.create(run)
-        self._folder, self._path = layout.record_folder(run), layout.attempt_file(run, number)
-        self._number, self._start_iter = number, start_iter
-        self._file = AppendFile(self._path)
-        self._encoder = Encoder()
-        self._media_count = 0
-        self._unsynced: list[Path] = []
+    """Touches no file until it is used."""
 
-    def append(self, cut: Cut) -> None:
-        """Media files go first, so a batch names only whole ones. It is safe to repeat."""
-        media: list[dict[str, Any]] = []
-        paths = []
-        for event in cut.media:
-            if event.content.encoded():
-                name = f"{self._number:04d}-{self._media_count + len(media):08d}{event.suffix}"
-                paths.append(self._folder / "media" / name)
-                paths[-1].parent.mkdir(exist_ok=True)
-                paths[-1].write_bytes(event.data)
-                media.append(describe_media(event, cut.definitions[name_id(event.name)], name))
-        batch, definitions = self._encoder.scalars(cut)
-        details = {"start_iter": self._start_iter, "step": cut.step, "reason": cut.reason}
+    def __init__(self, run: Path, number: int, start_iter: int | None) -> None:
+        self.run, self.number, self.start_iter = run, number, start_iter
+        self._file = AppendFile(layout.attempt_file(run, number))
+        self._media = MediaFiles(layout.record_folder(run), number)
+        # For each batch: its offset, and the numbers of its first and last chunk.
+        self._offsets, self._firsts, self._lasts = array("q"), array("q"), array("q")
+        self._last_read: tuple[int, Chunk] | None = None
+
+    @property
+    def size(self) -> int:
+        return self._file.size
+
+    def create(self) -> None:
+        layout.create(self.run)
+        self._file.prepare()
+
+    def append(self, chunks: Sequence[Chunk]) -> None:
+        """Store chunks with consecutive numbers as one batch. After an error it may be repeated.
+
+        Their media must have been encoded. Those go first, so a batch names only whole ones.
+        """
+        parts = [chunk.scalars() for chunk in chunks]
+        cuts, scalars, events = [], 0, list[Media]()
+        for chunk, part in zip(chunks, parts, strict=True):
+            scalars += part.size
+            events += chunk.media
+            cuts.append(Cut(scalars, len(events), chunk.iteration, chunk.reason))
+        batch, definitions = batches.encode_scalars(join(parts))
+        pairs = zip(events, self._media.add(events), strict=True)
+        details = {
+            "start_iter": self.start_iter,
+            "cuts": batches.encode_cuts(cuts),
+            "definitions": definitions,
+            "media": [batches.describe_media(event) | place for event, place in pairs],
+        }
+        self._file.prepare()
         offset = self._file.size
-        data = stream.encode(batch, details | {"definitions": definitions, "media": media}, offset)
-        self._file.append(data)
-        self._media_count += len(media)
-        self._unsynced += paths
-        cut.shelf.load = partial(_load, self._path, offset)
+        self._file.append(stream.encode(batch, details, offset))
+        self._offsets.append(offset)
+        self._lasts.append(chunks[-1].number)
+        self._firsts.append(chunks[0].number)  # last: `has` goes by its length
+
+    def has(self, number: int) -> bool:
+        """Whether the chunk of that number is stored. Any thread may ask."""
+        place = bisect_right(self._firsts, number) - 1
+        return place >= 0 and number <= self._lasts[place]
+
+    def read_back(self, number: int) -> Chunk:
+        place = bisect_right(self._firsts, number) - 1
+        last = self._last_read
+        if last is None or last[0] != place:
+            last = self._last_read = place, self._read_batch(self._offsets[place])
+        stored, index = last[1], number - self._firsts[place]
+        cut = stored.cuts[index]
+        piece = stored.between(stored.cuts[index - 1][:2] if index else (0, 0), cut[:2])
+        return Chunk.stored(piece.scalars(), piece.media, [cut])
+
+    def _read_batch(self, offset: int) -> Chunk:
+        path = self._file.path
+        for sealed, *batch in stream.decode(islice(stream.scan(path, lambda *_: None, offset), 1)):
+            if sealed.offset == offset:
+                return batches.Decoder(path.parent).chunk(*batch)
+        raise layout.RecordError(f"{path} is damaged at byte {offset:,}")
 
     def sync(self) -> None:
-        while self._unsynced:
-            with open(self._unsynced[-1], "ab") as file:
-                os.fsync(file.fileno())
-            self._unsynced.pop()
+        self._media.sync()
         self._file.sync()
+        layout.create(self.run)  # if the folder was deleted, `sync` has put back all but this
 
     def close(self) -> None:
+        self._media.close()
         self._file.close()
-
-
-def _load(path: Path, offset: int) -> Cut:
-    first = list(islice(stream.scan(path, lambda start, end: None, offset), 1))
-    if not first or first[0][1] != offset:
-        raise layout.RecordError(f"{path} is damaged at byte {offset:,}")
-    return Decoder(path.parent).cut(*next(stream.decode(first)))

@@ -1,141 +1,164 @@
-"""A cut as an Arrow batch with details, and back."""
+"""A chunk as an Arrow batch with details, and back."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from writers.events.cut import Cut
-from writers.events.media.base import Content, Info, Media
-from writers.events.names import NAMES, Definition, name_id
-from writers.events.scalars import Columns, read
+from writers.events.chunk import Chunk, Cut, Reason
+from writers.events.entries import read
+from writers.events.media.base import Media
+from writers.events.names import Series
+from writers.events.scalars import UNKNOWN, Scalars
+from writers.record.media import StoredContent
 from writers.record.stream import SCHEMA
 
-_DTYPES = (np.int32, np.int64, np.float64, np.int64, np.float64, np.float64)
+_DTYPES = (np.int32, np.int64, np.float64, np.int64, np.float64, np.float64, np.int64)
+_REASONS: tuple[Reason, ...] = ("write", "close", "checkpoint", "size", "time")
+_DEFAULTS = {"reduce": "median", "axis": None, "sub_run": False}
 
 
-def _shown_fields(definition: Definition) -> dict[str, Any]:
-    default = Definition()
-    fields = ("reduce", "axis", "sub_run")
-    return {
-        f: getattr(definition, f) for f in fields if getattr(definition, f) != getattr(default, f)
-    }
-
-
-class Encoder:
-    """Keeps the last cut's names, which are nearly always the next one's."""
-
-    def __init__(self) -> None:
-        self._key: tuple[bytes, Mapping[int, Definition]] | None = None
-        self._names: pa.Array
-        self._definitions: list[Any] = []
-
-    def scalars(self, cut: Cut) -> tuple[pa.RecordBatch, list[Any]]:
-        """The batch, and ``[fields, places in its dictionary]`` for names that aren't default."""
-        columns = cut.columns()
-        ids = columns.ids.tobytes()
-        if not self._key or self._key[0] != ids or self._key[1] is not cut.definitions:
-            self._describe(columns.ids, cut.definitions)
-            self._key = ids, cut.definitions
-        milliseconds = (columns.times * 1000).astype(np.int64)
-        data = (columns.steps, columns.values, milliseconds, columns.weights, columns.xs)
-        arrays = [_wrap(part, kind) for part, kind in zip(data, SCHEMA.types[1:], strict=True)]
-        return pa.RecordBatch.from_arrays([self._names, *arrays], schema=SCHEMA), self._definitions
-
-    def _describe(self, ids: np.ndarray, definitions: Mapping[int, Definition]) -> None:
-        keys, series = np.unique(ids, return_inverse=True)
-        by_first_put = np.argsort([definitions[key].order for key in keys.tolist()])
-        ordered = keys[by_first_put].tolist()
-        places = np.argsort(by_first_put).astype(np.int32)[series]
-        encoded = [NAMES[key].encode() for key in ordered]
-        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-        names = pa.Array.from_buffers(pa.string(), len(encoded), buffers)
-        self._names = pa.DictionaryArray.from_arrays(_wrap(places, pa.int32()), names)
-        groups = defaultdict(list)
-        for place, key in enumerate(ordered):
-            groups[definitions[key]._replace(order=0)].append(place)
-        described = [[_shown_fields(definition), group] for definition, group in groups.items()]
-        self._definitions = [pair for pair in described if pair[0]]
-
-
-def _wrap(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """`pa.array` would import pandas, which holds the interpreter lock for half a second."""
-    return pa.Array.from_buffers(
-        kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))]
+def encode_scalars(scalars: Scalars) -> tuple[pa.RecordBatch, list[Any]]:
+    """The batch, and ``[fields, places in its dictionary]`` for names that aren't default."""
+    by_first_put = np.argsort([series.order for series in scalars.series], kind="stable")
+    ordered = [scalars.series[place] for place in by_first_put.tolist()]
+    encoded = [series.name.encode() for series in ordered]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    places = np.argsort(by_first_put).astype(np.int32)[scalars.ids]
+    names = pa.DictionaryArray.from_arrays(
+        _wrap(places, pa.int32()), pa.Array.from_buffers(pa.string(), len(encoded), buffers)
     )
+    milliseconds = np.nan_to_num(scalars.times * 1000).astype(np.int64)
+    data = (scalars.steps, scalars.values, milliseconds, scalars.weights, scalars.xs)
+    arrays = [_wrap(part, kind) for part, kind in zip(data, SCHEMA.types[1:], strict=False)]
+    iterations = _wrap(scalars.iterations, pa.int64(), scalars.iterations != UNKNOWN)
+    groups = defaultdict(list)
+    for place, series in enumerate(ordered):
+        groups[series.reduce, series.axis, series.sub_run].append(place)
+    described = [[_unusual(*fields), group] for fields, group in groups.items()]
+    batch = pa.RecordBatch.from_arrays([names, *arrays, iterations], schema=SCHEMA)
+    return batch, [pair for pair in described if pair[0]]
 
 
-def describe_media(event: Media, definition: Definition, file: str) -> dict[str, Any]:
+def _unusual(*fields: Any) -> dict[str, Any]:
+    pairs = zip(_DEFAULTS.items(), fields, strict=True)
+    return {key: value for (key, default), value in pairs if value != default}
+
+
+def _wrap(values: np.ndarray, kind: pa.DataType, is_valid: np.ndarray | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which holds the interpreter lock for half a second."""
+    validity = None
+    if is_valid is not None and not is_valid.all():
+        validity = pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(kind, len(values), [validity, data])
+
+
+def encode_cuts(cuts: Sequence[Cut]) -> list[list[int]]:
+    """Each as its differences from the one before. One that repeats gets a count."""
+    encoded: list[list[int]] = []
+    for before, cut in pairwise([Cut(0, 0, 0, "size"), *cuts]):
+        item = [cut[0] - before[0], cut[1] - before[1], cut[2] - before[2]]
+        item.append(_REASONS.index(cut.reason))
+        if encoded and encoded[-1][:4] == item:
+            encoded[-1][4] += 1
+        else:
+            encoded.append([*item, 1])
+    return encoded
+
+
+def _decode_cuts(encoded: list[list[int]]) -> list[Cut]:
+    cuts, scalars, media, iteration = [], 0, 0, 0
+    for more_scalars, more_media, later, reason, count in encoded:
+        for _ in range(count):
+            scalars, media, iteration = (
+                scalars + more_scalars,
+                media + more_media,
+                iteration + later,
+            )
+            cuts.append(Cut(scalars, media, iteration, _REASONS[reason]))
+    return cuts
+
+
+def describe_media(event: Media) -> dict[str, Any]:
+    """Its entry in a batch's details, less where its bytes are."""
     x = read(event.x)
     return {
         "name": event.name,
         "step": event.step,
+        "iteration": event.iteration,
         "wall_time": event.wall_time,
         "x": x if math.isfinite(x) else None,
         "kind": event.kind,
-        "file": file,
-        "crc32c": google_crc32c.value(event.data),
         "info": event.info,
-        "definition": _shown_fields(definition),
+        "definition": _unusual("median", event.axis, event.sub_run),
     }
 
 
-class StoredContent(Content):
-    """Media in a file of the record. It is read, and checked, when a writer wants it."""
-
-    def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
-        super().__init__()
-        self.path = folder / "media" / Path(entry["file"]).name
-        self.name, self.kind, self.suffix = entry["name"], entry["kind"], self.path.suffix
-        self._entry = entry
-
-    def encode(self) -> tuple[bytes, Info]:
-        data = self.path.read_bytes()
-        if google_crc32c.value(data) != self._entry["crc32c"]:
-            raise ValueError(f"{self.path} is damaged: its checksum is wrong")
-        return data, self._entry["info"]
-
-
 class Decoder:
+    """Turns the batches of one attempt into chunks, in their order."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._key: tuple[Any, ...] = ()
-        self._ids = np.empty(0, np.int32)
-        self._definitions: dict[int, Definition] = {}
+        self._series: tuple[Series, ...] = ()
+        self._last_iteration: int | None = None
 
-    def cut(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Cut:
-        names, *others = batch.columns
-        indices, (_, offsets, text) = names.buffers()[1], names.dictionary.buffers()
-        if self._key != (
-            key := (bytes(offsets or b""), bytes(text or b""), details["definitions"])
-        ):
-            self._key = key
-            keys = [name_id(name) for name in names.dictionary.to_pylist()]
-            fields = {place: each for each, places in details["definitions"] for place in places}
-            self._ids = np.array(keys, np.int32)
-            self._definitions = {
-                key: Definition(order=place, **fields.get(place, {}))
-                for place, key in enumerate(keys)
-            }
-        buffers, size = [indices, *[array.buffers()[1] for array in others]], batch.num_rows
-        places, steps, values, milliseconds, weights, xs = [
-            np.frombuffer(buffer if size else b"", dtype, size)
-            for buffer, dtype in zip(buffers, _DTYPES, strict=True)
+    def chunk(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Chunk:
+        names, size = batch.column(0), batch.num_rows
+        ids, steps, values, milliseconds, weights, xs, *rest = [
+            np.frombuffer(array.buffers()[1] if size else b"", dtype, size)
+            for array, dtype in zip(batch.columns, _DTYPES, strict=False)
         ]
-        columns = Columns(self._ids[places], values, steps, milliseconds / 1000, weights, xs)
-        definitions, media = self._definitions, []
-        if details["media"]:
-            definitions = dict(definitions)
+        entries = details["media"]
+        if rest:
+            iterations, cuts = rest[0], _decode_cuts(details["cuts"])
+        else:
+            iterations = self._upgrade(steps, details)
+            cuts = [Cut(size, len(entries), details["step"], details["reason"])]
+        series = self._series_of(names.dictionary, details["definitions"])
+        scalars = Scalars(series, ids, values, steps, iterations, milliseconds / 1000, weights, xs)
+        return Chunk.stored(scalars, [self._media(entry) for entry in entries], cuts)
+
+    def _series_of(self, names: pa.Array, definitions: list[Any]) -> tuple[Series, ...]:
+        _, offsets, text = names.buffers()
+        if self._key != (key := (bytes(offsets or b""), bytes(text or b""), definitions)):
+            known = [({k: v for k, v in f.items() if k in _DEFAULTS}, p) for f, p in definitions]
+            fields = {place: each for each, places in known for place in places}
+            self._key = key
+            self._series = tuple(
+                Series(name, order=place, **fields.get(place, {}))
+                for place, name in enumerate(names.to_pylist())
+            )
+        return self._series
+
+    def _media(self, entry: dict[str, Any]) -> Media:
+        x, shown = math.nan if entry["x"] is None else entry["x"], entry["definition"]
+        when = entry["step"], entry["iteration"], entry["wall_time"]
+        content = StoredContent(self._folder, entry)
+        return Media(entry["name"], *when, x, content, shown.get("axis"), "sub_run" in shown)
+
+    def _upgrade(self, steps: np.ndarray, details: dict[str, Any]) -> np.ndarray:
+        """Version 1 kept no iterations. Return the scalars', and add the media's to `details`.
+
+        An event was put between two cuts, and every checkpoint made a cut. So its step will do if
+        it lies between them, and otherwise the later cut's iteration.
+        """
+        cut, start = details["step"], details["start_iter"]
+        first = start if self._last_iteration is None else self._last_iteration
+        self._last_iteration = cut
+
+        def when(steps: np.ndarray) -> np.ndarray:
+            iterations = np.where((first <= steps) & (steps <= cut), steps, cut)
+            return np.where(steps > cut, UNKNOWN, iterations) if cut == start else iterations
+
         for entry in details["media"]:
-            definition = Definition(order=len(definitions), **entry["definition"])
-            definitions.setdefault(name_id(entry["name"]), definition)
-            x = math.nan if entry["x"] is None else entry["x"]
-            content = StoredContent(self._folder, entry)
-            media.append(Media(entry["name"], entry["step"], entry["wall_time"], x, content))
-        return Cut(lambda: columns, media, definitions, details["step"], details["reason"])
+            iteration = int(when(np.array(entry["step"])))
+            entry["iteration"] = None if iteration == UNKNOWN else iteration
+        return when(steps)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from writers.files import replacing
-from writers.locks import in_forked_children
+from writers.locks import Lock, in_forked_children
+from writers.notices import logger
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "event-writers record"
 
 
@@ -26,69 +27,104 @@ def attempt_file(run: Path, number: int) -> Path:
     return record_folder(run) / f"attempt-{number:04d}.arrows"
 
 
+def facts_file(run: Path, number: int) -> Path:
+    return attempt_file(run, number).with_suffix(".json")
+
+
+def cache_folder(run: Path) -> Path:
+    """For derived data, which is rebuilt when it is missing."""
+    return record_folder(run) / "cache"
+
+
+def config_copy(run: Path) -> Path:
+    """The run's own config. ``config.yaml`` may be the user's, or be overwritten by detectron2."""
+    return run / ".config.yaml"
+
+
+def has_our_run(run: Path) -> bool:
+    """Whether this library has owned the folder, or kept a record in it."""
+    return config_copy(run).exists() or bool(attempt_numbers(run))
+
+
 def attempt_numbers(run: Path) -> list[int]:
+    """Of every attempt that has left either of its files."""
     names = [path.name for path in record_folder(run).glob("attempt-*")]
-    found = [re.fullmatch(r"attempt-([0-9]+)\.arrows", name) for name in names]
-    return sorted(int(match[1]) for match in found if match)
+    found = [re.fullmatch(r"attempt-([0-9]+)\.(arrows|json)", name) for name in names]
+    return sorted({int(match[1]) for match in found if match})
 
 
 def check_manifest(run: Path) -> None:
+    if _version(run) is None and attempt_numbers(run):
+        logger.warning(
+            f"{_manifest(run)} is missing or damaged. The record is read by its batches' own seals."
+        )
+    refuse_newer(run)
+
+
+def refuse_newer(run: Path) -> None:
     """Refuse a record that this release would misread."""
-    path = record_folder(run) / "manifest.json"
-    if not path.exists() and not attempt_numbers(run):
-        return
-    try:
-        manifest = json.loads(path.read_bytes())
-        version = manifest["version"]
-        is_ours = manifest["format"] == _FORMAT and type(version) is int and version > 0
-    except (OSError, ValueError, KeyError, TypeError):
-        is_ours = False
-    if not is_ours:
-        raise RecordError(f"{path} is missing or damaged, so the record's format is unknown")
-    if version > VERSION:
+    if (version := _version(run) or 0) > VERSION:
         raise RecordError(
-            f"{path.parent} has format version {version}, and this release reads up to {VERSION}. "
-            "Upgrade event-writers."
+            f"{record_folder(run)} has format version {version}, and this release reads up to "
+            f"{VERSION}. Upgrade event-writers."
         )
 
 
 def create(run: Path) -> None:
-    path = record_folder(run) / "manifest.json"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path, "w") as file:
+    """Mark the record as this version's, so that an older release refuses it."""
+    if _version(run) != VERSION:
+        record_folder(run).mkdir(parents=True, exist_ok=True)
+        with replacing(_manifest(run), "w") as file:
             json.dump({"format": _FORMAT, "version": VERSION}, file)
 
 
+def _manifest(run: Path) -> Path:
+    return record_folder(run) / "manifest.json"
+
+
+def _version(run: Path) -> int | None:
+    try:
+        manifest = json.loads(_manifest(run).read_bytes())
+        version = manifest["version"]
+        return version if manifest["format"] == _FORMAT and type(version) is int else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+
+
 _claims: dict[Path, tuple[Any, set[str]]] = {}
+_lock = Lock()
 in_forked_children(_claims.clear)
 
 
 @contextmanager
-def claim(run: Path, role: str) -> Iterator[None]:
+def lock_folder(run: Path, role: str) -> Iterator[None]:
     """Keep other processes out of a run's folder, and others with this `role` in this process.
 
     The operating system frees the lock when the process ends, however it ends.
     """
     import filelock
 
-    run = run.resolve()
-    lock, roles = _claims.get(run) or (filelock.FileLock(run / ".lock", thread_local=False), set())
-    try:
+    run, refusal = (
+        run.resolve(),
+        f"Another run is writing to {run}. Stop it, or choose another folder.",
+    )
+    with _lock:
+        held = _claims.get(run) or (filelock.FileLock(run / ".lock", thread_local=False), set())
+        lock, roles = held
         if role in roles:
-            raise filelock.Timeout(lock.lock_file)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise RecordError(
-            f"Another run is writing to {run}. Stop it, or choose another folder."
-        ) from None
-    _claims[run] = lock, roles
-    roles.add(role)
+            raise RecordError(refusal)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise RecordError(refusal) from None
+        _claims[run] = held
+        roles.add(role)
     try:
         yield
     finally:
-        if run in _claims:  # not in a forked child
-            roles.remove(role)
-            lock.release()
-            if not roles:
-                del _claims[run]
+        with _lock:
+            if _claims.get(run) is held:  # not in a forked child
+                roles.remove(role)
+                if not roles:
+                    del _claims[run]
+                lock.release()

@@ -10,32 +10,39 @@ import json
 import mmap
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import google_crc32c
 import pyarrow as pa
 
-SCHEMA = pa.schema(
-    [
-        ("name", pa.dictionary(pa.int32(), pa.string())),
-        ("step", pa.int64()),
-        ("value", pa.float64()),
-        ("wall_time", pa.timestamp("ms", "UTC")),
-        ("weight", pa.float64()),
-        ("x", pa.float64()),
-    ]
-)
-_SCHEMA_MESSAGE = SCHEMA.serialize().to_pybytes()
+_FIELDS = [
+    ("name", pa.dictionary(pa.int32(), pa.string())),
+    ("step", pa.int64()),
+    ("value", pa.float64()),
+    ("wall_time", pa.timestamp("ms", "UTC")),
+    ("weight", pa.float64()),
+    ("x", pa.float64()),
+]
+SCHEMA = pa.schema([*_FIELDS, ("iteration", pa.int64())])
+_SCHEMA_MESSAGES = {1: pa.schema(_FIELDS).serialize(), 2: SCHEMA.serialize()}
 _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
-_GROUP = 32
-_SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})")
+_GROUP_BYTES = 1 << 18
+_SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})( v2)?")
+_CONTINUATION = b"\xff" * 4  # starts every Arrow message
+
+
+class Sealed(NamedTuple):
+    """A whole batch whose checksum is right."""
+
+    data: bytes
+    offset: int
+    version: int
 
 
 def _seal(crc: int, size: int, offset: int) -> bytes:
-    return b"crc32c=%08x size=%08x offset=%012x" % (crc, size, offset)
+    return b"crc32c=%08x size=%08x offset=%012x v2" % (crc, size, offset)
 
 
 def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes:
@@ -54,22 +61,31 @@ def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes
     return before + _seal(crc, len(data), offset) + after
 
 
-def decode(found: Iterable[tuple[bytes, int]]) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
-    """What `scan` found, as batches and their details. One reader for many is faster."""
-    found = iter(found)
-    while group := list(islice(found, _GROUP)):
-        start = [_SCHEMA_MESSAGE] if group[0][1] else []
-        data = pa.py_buffer(b"".join([*start, *(data for data, _ in group)]))
+def decode(found: Iterable[Sealed]) -> Iterator[tuple[Sealed, pa.RecordBatch, dict[str, Any]]]:
+    """What `scan` found, with its batches and their details."""
+    for group in _groups(found):
+        start = [_SCHEMA_MESSAGES[group[0].version]] if group[0].offset else []
+        data = pa.py_buffer(b"".join([*start, *(sealed.data for sealed in group)]))
         stream = pa.ipc.open_stream(data, options=_READ)
-        for _ in group:
+        for sealed in group:
             batch, metadata = stream.read_next_batch_with_custom_metadata()
-            yield batch, json.loads(metadata[b"details"])
+            yield sealed, batch, json.loads(metadata[b"details"])
 
 
-def scan(
-    path: Path, on_damage: Callable[[int, int], None], start: int = 0
-) -> Iterator[tuple[bytes, int]]:
-    """Each whole, checked batch and its offset. An end that a kill cut short isn't damage."""
+def _groups(found: Iterable[Sealed]) -> Iterator[list[Sealed]]:
+    """One Arrow reader for many small batches is faster."""
+    group: list[Sealed] = []
+    for sealed in found:
+        group.append(sealed)
+        if sealed.offset + len(sealed.data) - group[0].offset >= _GROUP_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def scan(path: Path, on_damage: Callable[[int, int], None], start: int = 0) -> Iterator[Sealed]:
+    """Each whole batch from `start` on. An end that a kill cut short isn't damage."""
     with open(path, "rb") as file:
         if file.seek(0, 2) <= start:
             return
@@ -77,7 +93,7 @@ def scan(
             end = searched = start  # `end` is that of the last good batch
             saw_whole_seal = False
             while seal := _SEAL.search(view, searched):
-                crc, size, offset = (int(field, 16) for field in seal.groups())
+                crc, size, offset = (int(field, 16) for field in seal.group(1, 2, 3))
                 (crc_start, crc_end), searched = seal.span(1), seal.end()
                 if not end <= offset <= seal.start() < offset + size <= len(view):
                     continue
@@ -86,17 +102,20 @@ def scan(
                 if not saw_whole_seal:
                     if offset > end:
                         on_damage(end, offset)
-                    yield view[offset : offset + size], offset
+                    yield Sealed(view[offset : offset + size], offset, 2 if seal[4] else 1)
                     end = searched = offset + size
-                    if hasattr(mmap, "MADV_DONTNEED") and end >> 24 != offset >> 24:
+                    if hasattr(mmap, "MADV_DONTNEED") and end >> 22 != offset >> 22:
                         view.madvise(mmap.MADV_DONTNEED)  # or all that was read stays resident
-            if saw_whole_seal or _holds_a_batch(view[end:]):
+            if saw_whole_seal or not _is_start_of_a_batch(view[end:]):
                 on_damage(end, len(view))
 
 
-def _holds_a_batch(data: bytes) -> bool:
+def _is_start_of_a_batch(data: bytes) -> bool:
+    """A kill leaves that. A power cut may leave zeros, and damage a batch with no seal."""
+    if not _CONTINUATION.startswith(data[:4]) or data.endswith(bytes(256)):
+        return False
     try:
         messages = pa.ipc.MessageReader.open_stream(data)
-        return any(message.type == "record batch" for message in messages)
+        return not any(message.type == "record batch" for message in messages)
     except (pa.ArrowException, OSError):
-        return False
+        return True

@@ -2,6 +2,8 @@
 
 import re
 import zlib
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +11,21 @@ import numpy as np
 from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
-from writers.backends.held import Held
-from writers.backends.resume import Superseded
 from writers.events.media import embedding
 from writers.events.media.base import Media
 from writers.files import replacing
+from writers.pipeline.batch import Point
 
 _CONFIG = "projector_config.pbtxt"
+_OURS = re.compile(r"projector/(-?\d+)_[0-9a-f]{8}(?:_at(-?\d+|None))?\.")
 
 
 def add(folder: Path, event: Media, step: int) -> None:
     """It is listed as ``name:step``. A repeat replaces it."""
     vectors, labels = embedding.decode(event.data)
     title = f"{event.name}:{step:05d}"
-    stem = f"projector/{event.step}_{zlib.crc32(title.encode()):08x}"
+    when = "" if event.iteration == event.step else f"_at{event.iteration}"
+    stem = f"projector/{event.step}_{zlib.crc32(title.encode()):08x}{when}"
     (folder / "projector").mkdir(exist_ok=True)
     np.savetxt(folder / f"{stem}.tsv", vectors, "%.8g", "\t")
     lines = [
@@ -40,19 +43,33 @@ def add(folder: Path, event: Media, step: int) -> None:
     _write(folder, config)
 
 
-def rewind(folder: Path, superseded: Superseded | None, held: Held) -> None:
-    """Unlist superseded embeddings, and note in `held` those that stay."""
-    config, kept = _read(folder), []
-    for entry in config.embeddings:
-        if ours := re.match(r"projector/(-?\d+)_", entry.tensor_path):
-            name, iteration = entry.tensor_name.rpartition(":")[0], int(ours[1])
-            if superseded and superseded.covers(name, iteration):
-                continue
-            held.note(name, iteration)
-        kept.append(entry)
+def held(folder: Path) -> list[Point]:
+    return [point for entry in _read(folder).embeddings if (point := _point(entry))]
+
+
+def rewind(folder: Path, points: Collection[Point]) -> None:
+    """Unlist superseded embeddings."""
+    config = _read(folder)
+    kept = [entry for entry in config.embeddings if _point(entry) not in points]
     if len(kept) < len(config.embeddings):
         _keep(config, kept)
         _write(folder, config)
+
+
+def files(folder: Path) -> Iterator[Path]:
+    """The list counts as ours only if every embedding in it is."""
+    tables = folder.glob("projector/*.tsv")
+    yield from (path for path in tables if _OURS.match(f"projector/{path.name}"))
+    with suppress(text_format.ParseError):
+        if all(map(_point, _read(folder).embeddings)):
+            yield folder / _CONFIG
+
+
+def _point(entry: Any) -> Point | None:
+    if not (ours := _OURS.match(entry.tensor_path)):
+        return None
+    step, when = int(ours[1]), ours[2] or ours[1]
+    return entry.tensor_name.rpartition(":")[0], step, None if when == "None" else int(when)
 
 
 def _keep(config: Any, entries: list[Any]) -> None:

@@ -8,12 +8,14 @@ the server or from a local log, says how much of the ledger arrived.
 import json
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from writers.backends.held import Held
-from writers.files import AppendFile
-from writers.record.metrics_file import parse_row
+from writers.backends.lines import Line
+from writers.files import AppendFile, PathLike
+from writers.pipeline.batch import Point
+from writers.sources.metrics_file import parse_row
 
 _BLOCK = 32768
 _CHUNK_HEADER = struct.Struct("<IHB")  # a checksum, the length, and which part of a record it is
@@ -33,26 +35,33 @@ class Ledger:
             start = {"folder": self._folder.name, "online": self._online, "first_row": run.step}
             self._append([start | {"id": run.id, "project": run.project, "entity": run.entity}])
 
-    def note(self, first_row: int, rows: Sequence[tuple[int, Sequence[str]]]) -> None:
-        """Each row as its step and names."""
+    def note(self, first_row: int, rows: Sequence[tuple[Line, Sequence[str]]]) -> None:
+        """Each row, and the names that it shows."""
         self._append(
-            [{"row": row, "step": s, "names": n} for row, (s, n) in enumerate(rows, first_row)]
+            [
+                {
+                    "row": row,
+                    "step": line.fields["iteration"],
+                    "names": names,
+                    "put_at": line.put_at,
+                }
+                for row, (line, names) in enumerate(rows, first_row)
+            ]
         )
 
-    def held(self) -> Held:
+    def held(self) -> Iterator[Point]:
         starts = [line for line in _read(self._path) if "folder" in line]
         arrived = {
             start["folder"]: self._arrived(start, starts[i + 1 :]) for i, start in enumerate(starts)
         }
-        held = Held()
         limit = 0.0
-        for line in _read(self._path):
+        rows: dict[int, dict[str, Any]] = {}  # a row that is noted again was not logged before
+        for line in chain(_read(self._path), [{"folder": None}]):
             if "folder" in line:
-                limit = arrived[line["folder"]]
+                yield from (point for row in rows.values() for point in _points(row))
+                rows, limit = {}, arrived.get(line["folder"], 0)
             elif line["row"] < limit:
-                for name in line["names"]:
-                    held.note(name, line["step"])
-        return held
+                rows[line["row"]] = line
 
     def _arrived(self, start: dict[str, Any], later: list[dict[str, Any]]) -> float:
         """The number of the first row that one start of the run lost."""
@@ -74,7 +83,20 @@ class Ledger:
             file.close()
 
 
-def last_run(folder: str | None) -> dict[str, str]:
+def _points(line: dict[str, Any]) -> list[Point]:
+    """A line without ``put_at`` is from before iterations were kept."""
+    step, put_at = line["step"], line.get("put_at")
+    return [
+        (name, step, None if put_at is None else put_at.get(name, step)) for name in line["names"]
+    ]
+
+
+def run_ids(folder: Path) -> list[str]:
+    """Of the runs in ``folder/wandb`` that this library has logged to."""
+    return [path.stem.removeprefix("ledger-") for path in folder.glob("wandb/ledger-*.jsonl")]
+
+
+def last_run(folder: PathLike | None) -> dict[str, str]:
     """The id, project and entity of the newest run in ``folder/wandb``, if there is one."""
     ledgers = Path(folder).glob("wandb/ledger-*.jsonl") if folder else ()
     for path in sorted(ledgers, key=lambda path: path.stat().st_mtime_ns, reverse=True):

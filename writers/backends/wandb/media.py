@@ -28,11 +28,11 @@ class Converter:
         self._warn_once = warn_once
         self._count = 0
 
-    def values(self, key: str, events: Sequence[Media]) -> list[Any]:
-        """What to log under `key` for the events of one kind and step. Each needs its own row."""
+    def value(self, key: str, events: Sequence[Media]) -> Any:
+        """What to log under `key` for the images of one step, or for one other event."""
         if events[0].kind == "image":
-            return [self._images(key, events)]
-        return [getattr(self, f"_{event.kind}")(event) for event in events]
+            return self._images(key, events)
+        return getattr(self, f"_{events[0].kind}")(events[0])
 
     def _images(self, key: str, events: Sequence[Media]) -> Any:
         if len(events) > MAX_IMAGES:

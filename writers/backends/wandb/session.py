@@ -3,21 +3,27 @@
 import inspect
 import re
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from writers import shutdown
 from writers.backends.wandb import ledger
 from writers.checks import one_of
 from writers.files import writable_folder
+from writers.locks import in_forked_children
 from writers.notices import logger
+from writers.process import run_first_at_exit
 
 # By default wandb's `init` waits 90 s, and its `finish` for ever.
 _SETTINGS = {"init_timeout": 30, "finish_timeout": 50, "finish_timeout_raises": True}
 
 ours: set[str] = set()  # ids of runs that this library started, and so may finish
 postponed: dict[str, Any] = {}  # the arguments of a `setup_wandb` that met an outage
+_users: dict[
+    object, tuple[Any, dict[str, Any]]
+] = {}  # for each open back end: its run and arguments
+_lock = threading.RLock()
 
 
 def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -48,6 +54,31 @@ def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
+def join_or_start(user: object, arguments: dict[str, Any], resuming: bool) -> Any:
+    """The active run, unless another of our back ends is using that for something else."""
+    import wandb
+
+    with _lock:
+        run = wandb.run
+        others = [theirs for used, theirs in _users.values() if used is run]
+        is_taken = others and _identity(arguments) not in [{}, *map(_identity, others)]
+        if run is None or is_taken or arguments.get("reinit") == "create_new":
+            is_second = run is not None or _users
+            run = start(arguments | ({"reinit": "create_new"} if is_second else {}), resuming)
+        _users[user] = run, arguments
+        return run
+
+
+def leave(user: object) -> bool:
+    """Says whether its run is now ours to finish."""
+    run, _ = _users.pop(user)
+    return run.id in ours and all(used is not run for used, _ in list(_users.values()))
+
+
+def _identity(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: arguments[key] for key in ("dir", "id", "name", "project") if key in arguments}
+
+
 def start(arguments: dict[str, Any], resuming: bool) -> Any:
     """Call `wandb.init` without ever prompting. Raises `ConnectionError` in an outage."""
     import wandb
@@ -66,7 +97,7 @@ def start(arguments: dict[str, Any], resuming: bool) -> Any:
     try:
         run = wandb.init(**arguments)
     except (wandb.errors.CommError, wandb.errors.AuthenticationError, TimeoutError) as error:
-        if wandb.run is None:
+        if wandb.run is None and not _users:
             wandb.teardown()  # or this id stays "in use" for the life of the process
         raise ConnectionError(f"W&B could not start a run: {error}") from None
     ours.add(run.id)
@@ -74,13 +105,22 @@ def start(arguments: dict[str, Any], resuming: bool) -> Any:
     if not run.disabled:
         with suppress(OSError):  # the writer tries again
             ledger.Ledger(run)
-    shutdown.close_at_exit_first()
+    run_first_at_exit()
     if needs_login:
         logger.warning(
             "W&B is not logged in, so this run is kept offline. To upload it: "
             f"wandb login && wandb sync {Path(run.dir).parent}"
         )
     return run
+
+
+def _forget_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _users.clear()
+
+
+in_forked_children(_forget_in_child)
 
 
 def _mode(arguments: dict[str, Any]) -> str:
@@ -101,7 +141,9 @@ def _lacks_login(arguments: dict[str, Any]) -> bool:
 
 
 def finished_files(folder: Path) -> list[Path]:
-    """What is in ``folder/wandb``, less the files of a run that `setup_wandb` has just started."""
-    run = getattr(sys.modules.get("wandb"), "run", None)
+    """Our runs' files in ``folder/wandb``, less those of a run that has just been started."""
+    runs = [getattr(sys.modules.get("wandb"), "run", None), *(r for r, _ in list(_users.values()))]
+    ids = set(ledger.run_ids(folder)) - {run.id for run in runs if run is not None}
     entries = [path for path in folder.glob("wandb/*") if not path.is_symlink()]
-    return [path for path in entries if run is None or run.id not in path.name]
+    folders = [path for path in entries if any(path.name.endswith(f"-{each}") for each in ids)]
+    return folders + [folder / "wandb" / f"ledger-{each}.jsonl" for each in ids]

@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from writers.pipeline import schedule
+
 
 class HookBase:
     """Called around the loop and around each step. `trainer` is a weak reference."""
@@ -41,7 +43,7 @@ def is_complete(trainer: Any) -> bool:
 
 
 def ends_period(trainer: Any, period: int) -> bool:
-    return period > 0 and (trainer.iter + 1) % period == 0
+    return schedule.ends_period(trainer.iter, period)
 
 
 def bare_model(trainer: Any) -> torch.nn.Module:

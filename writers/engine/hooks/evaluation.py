@@ -6,7 +6,7 @@ from typing import Any
 from writers.checks import whole_number
 from writers.engine.hooks.base import HookBase, is_complete, is_due
 from writers.events.names import flatten
-from writers.events.storage import EventStorage
+from writers.events.storage import EventStorage, pin
 
 
 class EvalHook(HookBase):
@@ -46,5 +46,5 @@ def keep_every_value(storage: EventStorage, results: Mapping[str, Any] | None) -
         raise TypeError(f"an evaluation must return a dict of numbers, not {results!r:.60}")
     flat = flatten(results or {}, "/")
     for name in flat:
-        storage._pin(name, reduce="all")
+        pin(storage, name, reduce="all")
     return flat

@@ -11,7 +11,7 @@ from writers.engine.monitors.parameters import Parameters
 from writers.engine.monitors.progress import ProgressBar
 from writers.engine.monitors.system import System
 from writers.engine.monitors.validation import ValidationLoss
-from writers.ranks import get_rank
+from writers.process import get_rank
 
 
 def build_monitors(

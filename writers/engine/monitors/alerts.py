@@ -5,18 +5,17 @@ import statistics
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
 
 import numpy as np
 
-from writers.backends.delivery import Origin
-from writers.backends.queued import QueuedWriter
 from writers.engine.hooks.base import HookBase, is_complete
-from writers.events.cut import Cut
+from writers.events.chunk import Chunk
 from writers.events.media.text import Alert
-from writers.events.names import NAMES, name_id
-from writers.events.storage import EventStorage
+from writers.events.scalars import Scalars
 from writers.notices import logger
+from writers.pipeline.attempt import Attempt
+from writers.pipeline.worker import Watcher
+from writers.run.run import Output, Run
 
 _WATCHED_FOR_SPIKES = ("total_loss", "loss")
 _WINDOW, _WARM_UP = 100, 10
@@ -47,47 +46,46 @@ class Spikes:
         return self._run_length == 1
 
 
-def _alert(storage: EventStorage, kind: str, step: int, message: str) -> None:
+def _alert(run: Run, kind: str, step: int, message: str) -> None:
     logger.warning(f"Alert: {message}")
-    storage._put_media(storage._content(Alert, f"alerts/{kind}", message), step, may_cut=False)
+    content = Alert(message)
+    content.name = f"alerts/{kind}"
+    run.buffer.add_media([content], step)
 
 
-class _ValueWatch(QueuedWriter):
+class _ValueWatch(Watcher):
     """Sees every raw value, on its own thread."""
 
-    _takes_media = False
-    _takes_every_cut = True
-
-    def __init__(self, storage: EventStorage, spike_factor: float) -> None:
-        self._storage = storage
+    def __init__(self, run: Run, spike_factor: float) -> None:
+        self._run = run
         self._spikes: dict[str, Spikes] = defaultdict(lambda: Spikes(spike_factor))
-        self._reported: set[int] = set()
-        super().__init__()
-        self._adopt(storage._feed)
+        self._reported: set[str] = set()
+        super().__init__("Alerts")
 
-    def _deliver(self, origin: Origin, cuts: Iterator[Cut]) -> None:
-        for cut in cuts:
-            columns = cut.columns()
-            finite = np.isfinite(columns.values)
-            for key, value, step, *_ in zip(*columns.take(~finite), strict=True):
-                # COCO's evaluation gives NaN for an empty class, in healthy runs too.
-                name, is_evaluation = NAMES[key], cut.definitions[key].reduce == "all"
-                is_expected = is_evaluation and "loss" not in name and not name.startswith("norm/")
-                if key not in self._reported and not is_expected:
-                    self._reported.add(key)
-                    _alert(
-                        self._storage, "non_finite", step, f"{name} is {value} at iteration {step}."
-                    )
-            for name in _WATCHED_FOR_SPIKES:
-                rows, spikes = finite & (columns.ids == name_id(name)), self._spikes[name]
-                for value, step in zip(
-                    columns.values[rows].tolist(), columns.steps[rows], strict=True
-                ):
-                    if spikes.starts_at(value):
-                        change = (
-                            f"to {value:.4g} at iteration {step}, from about {spikes.usual:.4g}"
-                        )
-                        _alert(self._storage, "spike", step, f"{name} jumped {change}.")
+    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            scalars = chunk.scalars()
+            finite = np.isfinite(scalars.values)
+            self._check_non_finite(scalars.take(~finite))
+            is_watched = scalars.rows_of(lambda series: series.name in _WATCHED_FOR_SPIKES)
+            self._check_spikes(scalars.take(finite & is_watched))
+
+    def _check_non_finite(self, bad: Scalars) -> None:
+        for key, value, step in zip(bad.ids, bad.values, bad.steps.tolist(), strict=True):
+            name, reduce, *_ = bad.series[key]
+            # COCO's evaluation gives NaN for an empty class, in healthy runs too.
+            is_expected = reduce == "all" and "loss" not in name and not name.startswith("norm/")
+            if name not in self._reported and not is_expected:
+                self._reported.add(name)
+                _alert(self._run, "non_finite", step, f"{name} is {value} at iteration {step}.")
+
+    def _check_spikes(self, losses: Scalars) -> None:
+        rows = zip(losses.ids, losses.values.tolist(), losses.steps.tolist(), strict=True)
+        for key, value, step in rows:
+            spikes = self._spikes[name := losses.series[key].name]
+            if spikes.starts_at(value):
+                change = f"to {value:.4g} at iteration {step}, from about {spikes.usual:.4g}"
+                _alert(self._run, "spike", step, f"{name} jumped {change}.")
 
 
 class Alerts(HookBase):
@@ -96,12 +94,12 @@ class Alerts(HookBase):
     def __init__(self, spike_factor: float, stall_seconds: float) -> None:
         self._spike_factor, self._stall_seconds = spike_factor, stall_seconds
         self._running_step: tuple[int, float] | None = None
-        self._values: _ValueWatch | None = None
+        self._watch: tuple[Run, Output] | None = None
 
     def before_train(self) -> None:
-        storage, self._ended = self.trainer.storage, threading.Event()
-        self._values = _ValueWatch(storage, self._spike_factor)
-        threading.Thread(target=self._watch_steps, args=(storage, self._ended), daemon=True).start()
+        run, self._ended = Run.of(self.trainer.storage), threading.Event()
+        self._watch = run, run.watch(_ValueWatch(run, self._spike_factor))
+        threading.Thread(target=self._watch_steps, args=(run, self._ended), daemon=True).start()
 
     def before_step(self) -> None:
         self._running_step = self.trainer.iter, time.monotonic()
@@ -110,14 +108,15 @@ class Alerts(HookBase):
         self._running_step = None
 
     def after_train(self) -> None:
-        if self._values:
+        if self._watch:
+            (run, output), self._watch = self._watch, None
             self._ended.set()
-            if is_complete(self.trainer):
+            if output.worker and is_complete(self.trainer):
                 # The last step was written. A cut now would wait for ranks that are evaluating.
-                self._values._running.unfollow()
-            self._values.close()
+                run.detach(output.worker, last_write=False)
+            run.close_outputs([output])
 
-    def _watch_steps(self, storage: EventStorage, ended: threading.Event) -> None:
+    def _watch_steps(self, run: Run, ended: threading.Event) -> None:
         reported = None
         while not ended.wait(min(self._stall_seconds / 4, 5)):
             running = self._running_step
@@ -127,10 +126,6 @@ class Alerts(HookBase):
                 and time.monotonic() - running[1] > self._stall_seconds
             ):
                 reported, step = running, running[0]
-                _alert(
-                    storage,
-                    "stall",
-                    step,
-                    f"time: iteration {step} has run for over {self._stall_seconds:g} s.",
-                )
-                storage._feed.write_all()  # the training thread can't
+                message = f"time: iteration {step} has run for over {self._stall_seconds:g} s."
+                _alert(run, "stall", step, message)
+                run.write_in_background()  # the training thread can't

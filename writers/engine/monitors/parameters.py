@@ -4,6 +4,7 @@ import torch
 
 from writers.engine.hooks.base import HookBase, bare_model, ends_period
 from writers.events.snapshots import numeric
+from writers.events.storage import pin
 
 _BINS = 64
 
@@ -26,7 +27,7 @@ class Parameters(HookBase):
             if norms and tensors:
                 each = [torch.linalg.vector_norm(numeric(t).float()) for t in tensors.values()]
                 together = torch.stack([norm.to(each[0].device) for norm in each])
-                storage._pin(f"norm/{kind}", reduce="all")
+                pin(storage, f"norm/{kind}", reduce="all")
                 storage.put_scalar(f"norm/{kind}", together.norm(), smoothing_hint=False)
             for name, tensor in tensors.items() if histograms else ():
                 storage.put_histogram(f"{kind}/{name}", tensor, _BINS)

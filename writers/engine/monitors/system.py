@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from writers.engine.hooks.base import HookBase, ends_period
+from writers.events.storage import pin
 
 
 class System(HookBase):
@@ -53,5 +54,5 @@ class System(HookBase):
 
 def _put(storage: Any, step: int, values: dict[str, float]) -> None:
     for name, value in values.items():
-        storage._pin(f"system/{name}", reduce="all")
+        pin(storage, f"system/{name}", reduce="all")
         storage.put_scalar(f"system/{name}", value, smoothing_hint=False, cur_iter=step)

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
 from writers.engine.hooks.base import HookBase, bare_model, ends_period
+from writers.events.storage import buffer_of, pin
 
 
 class ValidationLoss(HookBase):
@@ -44,9 +45,11 @@ class ValidationLoss(HookBase):
                 for name, loss in {"total_loss": sum(losses.values()), **parts}.items():
                     sums[name] = sums.get(name, 0) + loss
         if not count:
-            storage._feed.notices.warn_once("val_loader", "The validation loader has no batches.")
+            buffer_of(storage).notices.warn_once(
+                "val_loader", "The validation loader has no batches."
+            )
         for name, total in sums.items():
-            storage._pin(f"val/{name}", reduce="all", sub_run=True)
+            pin(storage, f"val/{name}", reduce="all", sub_run=True)
             storage.put_scalar(f"val/{name}", total / count, smoothing_hint=False, weight=count)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from writers.events import spares
-from writers.events.scalars import Number
+from writers.events.entries import Number
 from writers.events.snapshots import Snapshot
 from writers.notices import Notices, describe
 
@@ -22,6 +22,7 @@ class Content:
         self.snapshots = snapshots
         self.nbytes = 1024 + nbytes + sum(snapshot.nbytes for snapshot in snapshots)
         self.name = ""
+        self.error: str | None = None  # why it could not be encoded
         self.notices = Notices()  # a storage puts its own here, so a warning comes once per name
         self._lock = threading.Lock()
         self._done = False
@@ -38,7 +39,8 @@ class Content:
                 try:
                     self._encoded = self.encode()
                 except Exception as error:
-                    self.warn("encode", f"is left out: {describe(error)}")
+                    self.error = describe(error)
+                    self.warn("encode", f"is left out: {self.error}")
                 for snapshot in self.snapshots:
                     if not snapshot.on_device:
                         spares.prepare(snapshot.nbytes)
@@ -51,10 +53,18 @@ class Content:
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """One event that isn't a scalar."""
+    """One event that isn't a scalar.
+
+    Attributes:
+        step: where it is shown.
+        iteration: when it was put, or None if that isn't known.
+        x: its place on `axis`, if its name has one.
+        sub_run: whether the first part of its name is a run of its own, where there are such.
+    """
 
     name: str
     step: int
+    iteration: int | None
     wall_time: float
     x: Number
     content: Content
@@ -63,10 +73,12 @@ class Media:
 
     @property
     def kind(self) -> str:
+        """``image``, ``histogram``, ``text`` and so on: the name of the put, less ``put_``."""
         return self.content.kind
 
     @property
     def suffix(self) -> str:
+        """The ending of a file that holds `data`, such as ``.png``."""
         return self.content.suffix
 
     @property
@@ -76,4 +88,5 @@ class Media:
 
     @property
     def info(self) -> Info:
+        """Details that fit JSON, such as an image's ``width``, ``caption`` and ``boxes``."""
         return (self.content.encoded() or (b"", {}))[1]

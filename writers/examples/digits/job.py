@@ -15,7 +15,7 @@ from writers.config.parse import ConfigError
 from writers.config.settings import config_errors
 from writers.examples.digits import data
 from writers.examples.digits.model import DigitNet, draw_predictions
-from writers.ranks import get_rank, get_world_size
+from writers.process import get_rank, get_world_size
 
 
 def check_config(cfg: Any) -> None:

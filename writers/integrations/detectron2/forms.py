@@ -6,56 +6,58 @@ from typing import Any
 
 from detectron2.utils import events as theirs
 
-from writers import config, shutdown
-from writers.backends import console, json
-from writers.backends.queued import QueuedWriter
-from writers.backends.tensorboard import writer as tensorboard
-from writers.backends.wandb import writer as wandb
+from writers import config
+from writers.compat import printer, writers
+from writers.compat.shell import Binding, Shell, before_write, open_bindings
+from writers.compat.writer import EventWriter
 from writers.events import current
 from writers.events.storage import EventStorage
-from writers.events.writer import EventWriter
 from writers.integrations.detectron2.storages import Mirror, their_stack
 
 
-class _Form(QueuedWriter, theirs.EventWriter):
+class _Form(Shell, theirs.EventWriter):
     """On a storage of detectron2's, follows that storage's mirror."""
 
-    _mirror: Mirror | None = None
 
-    def _before_write(self) -> None:
-        stack = their_stack()
-        if stack and not isinstance(stack[-1], EventStorage) and not self._is_bound():
-            mirror = Mirror.of(stack[-1])
-            # As when one of ours is entered: the first to write must not claim the others' events.
-            for writer in shutdown.open_writers():
-                if isinstance(writer, _Form) and writer._delivery and not writer._is_bound():
-                    writer._delivery.follow(mirror.storage._feed)
-                    writer._mirror = mirror
-        if self._mirror:
-            self._mirror.pull_and_tidy()
-
-    def _is_bound(self) -> bool:
-        """Whether it follows a storage that is still open. One within that swallows events."""
-        origin = self._delivery.origin if self._delivery else None
-        if self._mirror and self._mirror.source() in their_stack():
-            return True
-        return origin is not None and any(each._feed is origin.feed for each in current.stack)
+@before_write.register(_Form)
+def _follow_theirs(writer: _Form, binding: Binding) -> None:
+    stack = their_stack()
+    if stack and not isinstance(stack[-1], EventStorage) and not _is_bound(binding):
+        run = Mirror.of(stack[-1]).run
+        # As when one of ours is entered: the first to write must not use up the others' events.
+        for each in open_bindings():
+            if isinstance(each.writer, _Form) and not _is_bound(each):
+                each.move_to(run, for_good=False)
+    if mirror := _mirror_of(binding):
+        mirror.pull_and_tidy()
 
 
-class JSONWriter(json.JSONWriter, _Form):
-    pass
+def _mirror_of(binding: Binding) -> Mirror | None:
+    fetch = binding.run.fetch if binding.run else None
+    return fetch if isinstance(fetch, Mirror) else None
 
 
-class TensorboardWriter(tensorboard.TensorboardWriter, _Form):
-    pass
+def _is_bound(binding: Binding) -> bool:
+    """Whether it follows a storage that is still open. One within that swallows events."""
+    if mirror := _mirror_of(binding):
+        return mirror.source() in their_stack()
+    return binding.run is not None and current.is_open(binding.run.storage)
 
 
-class WandbWriter(wandb.WandbWriter, _Form):
-    pass
+class JSONWriter(writers.JSONWriter, _Form):
+    """`writers.JSONWriter`, for detectron2's own `PeriodicWriter` and storage."""
 
 
-class CommonMetricPrinter(console.CommonMetricPrinter, _Form):
-    pass
+class TensorboardWriter(writers.TensorboardWriter, _Form):
+    """`writers.TensorboardWriter`, for detectron2's own `PeriodicWriter` and storage."""
+
+
+class WandbWriter(writers.WandbWriter, _Form):
+    """`writers.WandbWriter`, for detectron2's own `PeriodicWriter` and storage."""
+
+
+class CommonMetricPrinter(printer.CommonMetricPrinter, _Form):
+    """`writers.CommonMetricPrinter`, for detectron2's own `PeriodicWriter` and storage."""
 
 
 def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
@@ -65,7 +67,7 @@ def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
 
 def adapt(writer: Any) -> Any:
     """Give a writer that already exists, of any background class, this form."""
-    if isinstance(writer, QueuedWriter) and not isinstance(writer, _Form):
+    if isinstance(writer, Shell) and not isinstance(writer, _Form):
         kind: Any = type(writer)
         writer.__class__ = _form_of(kind)
     return writer

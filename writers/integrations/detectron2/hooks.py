@@ -10,15 +10,14 @@ from detectron2.engine import hooks as their_hooks
 from detectron2.utils import events as theirs
 
 from writers import engine
-from writers.backends.console import CommonMetricPrinter
-from writers.backends.json import JSONWriter
-from writers.backends.tensorboard.writer import TensorboardWriter
+from writers.compat.background import backend_of
+from writers.compat.printer import CommonMetricPrinter
+from writers.compat.writers import JSONWriter, TensorboardWriter
 from writers.engine import checkpoints
 from writers.engine.hooks.evaluation import keep_every_value
-from writers.events.feed import Feed
-from writers.events.storage import EventStorage
+from writers.events.storage import EventStorage, buffer_of
 from writers.integrations.detectron2.forms import adapt
-from writers.integrations.detectron2.storages import Mirror, SharedStorage, ours_for
+from writers.integrations.detectron2.storages import SharedStorage, ours_for
 from writers.notices import logger
 
 
@@ -39,16 +38,16 @@ class PeriodicWriter(engine.PeriodicWriter, HookBase):
             if isinstance(hook, their_hooks.PeriodicWriter):
                 hook._writers = [each for each in hook._writers if not self._replaces(each)]
 
-    def _feed(self) -> Feed:
-        return ours_for(self.trainer.storage, self.trainer.start_iter)._feed
+    def _storage(self) -> EventStorage:
+        storage = ours_for(self.trainer.storage, self.trainer.start_iter)
+        buffer_of(storage).has_loop = True
+        return storage
 
     def _before_checkpoint(self) -> None:
-        if not isinstance(self.trainer.storage, EventStorage):
-            Mirror.of(self.trainer.storage).pull()
         ours_for(self.trainer.storage).flush()
 
     def _replaces(self, writer: Any) -> bool:
-        if not any(_same_place(ours, writer) for ours in self._group.writers):
+        if not any(_same_place(ours, writer) for ours in self._writers):
             return False
         logger.info(f"detectron2's {type(writer).__name__} is retired: it would double ours.")
         writer.close()
@@ -63,10 +62,15 @@ def as_their_hook(hook: Any) -> Any:
 
 def _same_place(ours: Any, writer: Any) -> bool:
     if isinstance(ours, JSONWriter) and type(writer) is theirs.JSONWriter:
-        return Path(str(writer._file_handle.name)).resolve() == ours._path.resolve()
+        return _writes_to(ours, str(writer._file_handle.name))
     if isinstance(ours, TensorboardWriter) and type(writer) is theirs.TensorboardXWriter:
-        return Path(os.fspath(writer._writer.log_dir)).resolve() == ours._folder.resolve()
+        return _writes_to(ours, os.fspath(writer._writer.log_dir))
     return isinstance(ours, CommonMetricPrinter) and type(writer) is theirs.CommonMetricPrinter
+
+
+def _writes_to(ours: Any, place: str) -> bool:
+    location = backend_of(ours).location
+    return isinstance(location, Path) and location.resolve() == Path(place).resolve()
 
 
 def prepare_hooks(trainer: Any, before_checkpoint: Callable[[], None]) -> None:

@@ -1,24 +1,23 @@
 """`WritersMixin`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from detectron2.engine import SimpleTrainer
 from detectron2.engine import hooks as their_hooks
 
-from writers.backends.group import WriterGroup
-from writers.config.build import check_all
+from writers.compat.shell import check_writers
+from writers.config.build import check_all, folder_of
 from writers.config.settings import Settings
 from writers.engine import build_monitors
 from writers.engine.checkpoints import saving_despite_errors
 from writers.engine.losses import LossWatch, put_losses
+from writers.engine.trainer import start_run
 from writers.events.current import get_event_storage
-from writers.folder import own_folder
 from writers.integrations.detectron2.forms import adapt, build_writers
 from writers.integrations.detectron2.hooks import PeriodicWriter, as_their_hook, prepare_hooks
 from writers.integrations.detectron2.storages import SharedStorage
-from writers.ranks import across_ranks
 
 if TYPE_CHECKING:
     from detectron2.engine import DefaultTrainer as _Trainer
@@ -68,15 +67,15 @@ class WritersMixin(_Trainer):
 
     def before_train(self) -> None:
         self._until_the_end = stack = ExitStack()
-        if self.cfg.OUTPUT_DIR:
-            stack.enter_context(own_folder(self.cfg.OUTPUT_DIR, self.start_iter > 0, self.cfg))
-        self.storage = stack.enter_context(SharedStorage(self.start_iter))
-        stack.enter_context(across_ranks(self.storage._feed, "trainer"))
+        storage = SharedStorage(self.start_iter)
+        run = start_run(storage, folder_of(Settings(self.cfg)) if self.cfg.OUTPUT_DIR else None)
+        self.storage = stack.enter_context(storage)
+        stack.enter_context(run)  # it closes the writers after every hook has ended
         stack.enter_context(_losses_left_on_the_device(getattr(self, "_trainer", self)))
         for hook in self._hooks:
             if isinstance(hook, _TrainersWriters):
-                stack.callback(hook.build(self.build_writers))
-        self._loss_watch = stack.enter_context(LossWatch(self.storage))
+                hook.take(self.build_writers())
+        self._loss_watch = LossWatch(run)
         prepare_hooks(self, self._loss_watch.before_checkpoint)
         self._has_started = True
         super().before_train()
@@ -119,16 +118,15 @@ def _losses_left_on_the_device(stepper: Any) -> Iterator[None]:
 
 
 class _TrainersWriters(PeriodicWriter):
-    """The mixin closes these after every hook has ended, so they get what any of them puts."""
+    """The run closes these, after every hook has ended, so they get what any of the hooks puts."""
 
-    def __init__(self, default_period: int) -> None:
+    def __init__(self, usual_period: int) -> None:
         super().__init__([])
-        self._default_period = default_period
+        self._usual_period = usual_period
 
-    def build(self, build: Callable[[], list[Any]]) -> Callable[[], None]:
-        """Make the writers, and return what closes them."""
-        self._group = WriterGroup(map(adapt, build()), default_period=self._default_period)
-        return self._group.close
+    def take(self, writers: list[Any]) -> None:
+        self._writers = check_writers(map(adapt, writers))
+        self._schedule()
 
     def after_train(self) -> None:
-        pass
+        self._run = None

@@ -10,8 +10,12 @@ from typing import Any
 from detectron2.utils import events as theirs
 
 from writers.events.media.histogram import Bins
-from writers.events.storage import EventStorage
+from writers.events.storage import EventStorage, pin
+from writers.locks import Lock
 from writers.notices import describe
+from writers.run.run import Run
+
+_MIRROR = "_writers_mirror"
 
 
 def their_stack() -> list[Any]:
@@ -31,100 +35,123 @@ class SharedStorage(EventStorage, theirs.EventStorage):
 
 
 class Mirror:
-    """Copies what is new in one of detectron2's own storages into one of ours."""
+    """Copies what is new in one of detectron2's own storages into one of ours, when called."""
 
     def __init__(self, source: Any, start_iter: int | None) -> None:
-        if start_iter is None:  # their storage forgets where it started
-            firsts = [history.values()[0][1] for history in source.histories().values()]
-            start_iter = min([source.iter, *firsts])
-        self.storage = EventStorage(start_iter)
+        self.storage = EventStorage(_first_iteration(source) if start_iter is None else start_iter)
+        self.run = Run.of(self.storage)
+        self.run.fetch = self
         self.source = weakref.ref(source)
-        self._last_value: dict[str, object] = {}
+        self._last_value: dict[str, tuple[float, int]] = {}
         self._images = _MediaList("_vis_data")
         self._histograms = _MediaList("_histograms")
+        self._lock = Lock()
         # From now on it doesn't matter whether their TensorBoard writer runs first.
         for method in ("clear_images", "clear_histograms"):
             setattr(source, method, self._pulling_first(getattr(type(source), method)))
 
     @staticmethod
     def of(source: Any, start_iter: int | None = None) -> "Mirror":
-        if "_writers_mirror" not in vars(source):
-            source._writers_mirror = Mirror(source, start_iter)
-        return source._writers_mirror
+        if _MIRROR not in vars(source):
+            vars(source)[_MIRROR] = Mirror(source, start_iter)
+        return vars(source)[_MIRROR]
 
-    def pull(self) -> None:
+    def __call__(self) -> None:
         if (source := self.source()) is None:
             return
-        self._pull_scalars(source)
-        for name, image, step in self._images.take_new(source):
-            self._try(self.storage.put_image, name, image, step=step)
-        for raw in self._histograms.take_new(source):
-            counts = [int(count) for count in raw["bucket_counts"]]
-            bins = Bins(raw["min"], raw["max"], raw["sum"], raw["sum_squares"], 0, counts)
-            self._try(self.storage.put_histogram, raw["tag"], bins, step=raw["global_step"])
-        self.storage.clear_images()
-        self.storage.clear_histograms()
-        self.storage.iter = source.iter
+        with self._lock:
+            first, storage = self.storage.iter, self.storage
+            puts = self._new_scalars(source)
+            for name, image, step in self._images.take_new(source):
+                puts.append((step, partial(storage.put_image, name, image)))
+            for raw in self._histograms.take_new(source):
+                counts = [int(count) for count in raw["bucket_counts"]]
+                bins = Bins(raw["min"], raw["max"], raw["sum"], raw["sum_squares"], 0, counts)
+                puts.append((raw["global_step"], partial(storage.put_histogram, raw["tag"], bins)))
+            # Their storage keeps only the step. The put came since the last pull, and every
+            # checkpoint pulls, so any iteration of that stretch serves a resume.
+            last = source.iter
+            timed = [(step if first <= step <= last else last, step, put) for step, put in puts]
+            for storage.iter, step, put in sorted(timed, key=lambda each: each[0]):
+                self._try(put, step)
+            storage.clear_images()
+            storage.clear_histograms()
+            storage.iter = last
 
     def pull_and_tidy(self) -> None:
-        self.pull()
-        if (source := self.source()) is not None:
-            self._images.remove_stale(source)
-            self._histograms.remove_stale(source)
+        with self._lock:
+            self()
+            if (source := self.source()) is not None:
+                self._images.remove_stale(source)
+                self._histograms.remove_stale(source)
 
-    def _pull_scalars(self, source: Any) -> None:
+    def _new_scalars(self, source: Any) -> list[tuple[int, partial[None]]]:
         puts = []
         for name, history in list(source.histories().items()):
-            is_unseen = partial(operator.is_not, self._last_value.get(name))
-            new = list(takewhile(is_unseen, reversed(history.values())))
+            last = self._last_value.get(name)
+            new = list(takewhile(partial(operator.is_not, last), reversed(history.values())))[::-1]
             if new and (hint := source.smoothing_hints().get(name)) is not None:
-                self._last_value[name] = new[0]
-                puts += [(step, name, value, hint) for value, step in reversed(new)]
-                if not hint and any(b[1] < a[1] - 1 for a, b in pairwise(new)):
+                self._last_value[name] = new[-1]
+                puts += [(step, partial(self.storage.put_scalar, name, v, hint)) for v, step in new]
+                steps = [step for _, step in [last or new[0], *new]]
+                if not hint and any(later > step + 1 for step, later in pairwise(steps)):
                     self._keep_every_value(name)
-        for step, name, value, hint in sorted(puts, key=lambda put: put[0]):
-            self._try(self.storage.put_scalar, name, value, hint, step=step)
+        return puts
 
     def _keep_every_value(self, name: str) -> None:
         """Their storage doesn't mark evaluations. They are what is unsmoothed and skips steps."""
-        if self.storage._feed.definitions.of(name, False).reduce == "last":
-            self.storage._pin(name, reduce="all")
+        if self.run.buffer.series(name, False).reduce == "last":
+            pin(self.storage, name, reduce="all")
 
-    def _try(self, put: Callable[..., None], name: str, *arguments: Any, step: int) -> None:
+    def _try(self, put: partial[None], step: int) -> None:
         """Their puts check nothing, and it is too late to raise at the put."""
         try:
-            put(name, *arguments, cur_iter=step)
+            put(cur_iter=step)
         except (TypeError, ValueError) as error:
-            self.storage._feed.notices.warn_once(name, f"An event is left out. {describe(error)}")
+            message = f"An event is left out. {describe(error)}"
+            self.run.buffer.notices.warn_once(put.args[0], message)
 
     def _pulling_first(self, clear: Callable[[Any], None]) -> Callable[[], None]:
         def pull_and_clear() -> None:
-            if self.storage._feed.subscribers:
-                self.pull()
+            if self.run.has_workers():
+                self()
             clear(self.source())
 
         return pull_and_clear
 
 
+def _first_iteration(source: Any) -> int:
+    """Their storage forgets where it started. The name with the most values shows it best."""
+    steps = [[step for _, step in history.values()] for history in source.histories().values()]
+    on_the_clock = [each for each in steps if each[-1] <= source.iter]
+    return min(on_the_clock, key=lambda each: (-len(set(each)), each[0]), default=[source.iter])[0]
+
+
 class _MediaList:
-    """Items stay for their TensorBoard writer. Those still there a write later have none."""
+    """One of their storage's lists of media, from which their TensorBoard writer reads too."""
 
     def __init__(self, attribute: str) -> None:
         self._attribute = attribute
-        self._seen: dict[int, tuple[Any, int]] = {}  # by id: the item, and when it was taken
+        self._taken: dict[int, Any] = {}  # by id; holding the item keeps its id its own
+        self._first_write: dict[int, int] = {}  # by id: the iteration of the first write to see it
 
     def take_new(self, source: Any) -> list[Any]:
-        items, now = getattr(source, self._attribute), source.iter
-        new = [item for item in items if id(item) not in self._seen]
-        self._seen = {id(item): self._seen.get(id(item), (item, now)) for item in items}
+        items = list(getattr(source, self._attribute))
+        new = [item for item in items if id(item) not in self._taken]
+        self._taken = {id(item): item for item in items}
+        known = self._first_write.items()
+        self._first_write = {key: iteration for key, iteration in known if key in self._taken}
         return new
 
     def remove_stale(self, source: Any) -> None:
-        stale = {key for key, (_, taken) in self._seen.items() if taken != source.iter}
+        """If an item is still here at the next write, no TensorBoard writer is clearing them."""
+        now = source.iter
+        stale = {key for key in self._taken if self._first_write.setdefault(key, now) != now}
         if stale:
             items = getattr(source, self._attribute)
             items[:] = [item for item in items if id(item) not in stale]
-            self._seen = {key: seen for key, seen in self._seen.items() if key not in stale}
+            self._taken = {key: item for key, item in self._taken.items() if key not in stale}
+            self._first_write = dict.fromkeys(self._taken, now)
 
 
 def ours_for(storage: Any, start_iter: int | None = None) -> EventStorage:

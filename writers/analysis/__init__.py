@@ -1,0 +1,1 @@
+"""Reading stored runs, for `read_run` and the commands."""

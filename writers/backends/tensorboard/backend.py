@@ -1,0 +1,264 @@
+"""TensorBoard's back end: one event per step, with all of the step's scalars."""
+
+import math
+import os
+import re
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from writers.backends.remote import RemoteFolder, Uploading
+from writers.checks import one_of
+from writers.events.media.base import Media
+from writers.files import AppendFile, PathLike, is_url, writable_folder
+from writers.notices import describe
+from writers.pipeline.backend import Backend
+from writers.pipeline.batch import Batch, Point, Row
+
+SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
+EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
+SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv")
+_NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
+_SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
+_MAX_TEMPLATES = 256
+_LATE = "TensorBoard can't go back to an earlier step without erasing the later ones"
+
+
+def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> Backend:
+    """`kwargs` are `SummaryWriter`'s keywords."""
+    for keyword in kwargs:
+        one_of("TensorboardWriter's keyword", keyword, _SUMMARY_WRITER_KEYWORDS)
+    options = (
+        _check_split(split),
+        str(kwargs.get("filename_suffix") or ""),
+        kwargs.get("purge_step"),
+    )
+    if not is_url(log_dir):
+        return TensorboardBackend(log_dir, *options)
+    remote = RemoteFolder(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
+    return Uploading(TensorboardBackend(remote.local, *options), remote)
+
+
+class TensorboardBackend(Backend):
+    def __init__(self, folder: PathLike, split: Any, suffix: str, purge_step: int | None) -> None:
+        from tensorboard.compat.proto import event_pb2
+
+        from writers.backends.tensorboard import event_files, framing, projector, summaries
+
+        self._protos, self._frame, self._summaries = event_pb2, framing.frame, summaries.SUMMARIES
+        self._event_files, self._projector = event_files, projector
+        self._split, self._suffix, self._purge_step = split, suffix, purge_step
+        self.location = self._folder = writable_folder(folder)
+        self._files: dict[str, AppendFile] = {}
+        self._templates: dict[tuple[Any, ...], list[tuple[str, Any, list[Any], list[int]]]] = {}
+        self._standing = event_files.Standing()
+
+    @classmethod
+    def files(cls, folder: Path) -> Iterator[Path]:
+        if found := [file for file, _ in _event_files(folder)]:
+            from writers.backends.tensorboard import event_files, projector
+
+            if ours := list(filter(event_files.is_ours, found)):
+                yield from {file.with_name("superseded.events") for file in ours}
+                yield from projector.files(folder)
+                yield from ours
+
+    def open(self, resuming: bool) -> None:
+        self.close(False)
+        self._standing = self._event_files.Standing()
+
+    def write(self, batch: Batch) -> None:
+        frames: dict[str, list[bytes]] = defaultdict(list)
+        newest: dict[str, int] = {}
+        for row in batch.rows:
+            for run, event in self._scalar_events(row, newest, batch):
+                frames[run].append(self._frame(event.SerializeToString()))
+        for run, event in self._media_events(batch, newest):
+            frames[run].append(self._frame(event.SerializeToString()))
+        self._append({run: b"".join(each) for run, each in frames.items()})
+        self._standing.newest.update(newest)
+
+    def flush(self) -> None:
+        for file in self._files.values():
+            file.sync()
+
+    def close(self, failed: bool) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def held(self) -> Iterator[Point]:
+        for file, run in _event_files(self._folder):
+            yield from self._event_files.held(file, run)
+        yield from self._projector.held(self._folder)
+
+    def rewind(self, points: Collection[Point]) -> None:
+        self.close(False)
+        standing = self._event_files.Standing()
+        for file, run in _event_files(self._folder):
+            self._event_files.rewind(file, run, points, standing)
+        standing.newest[""] = max(standing.newest.values(), default=-(2**62))
+        self._standing = standing
+        self._projector.rewind(self._folder, points)
+
+    def _scalar_events(
+        self, row: Row, newest: dict[str, int], batch: Batch
+    ) -> Iterator[tuple[str, Any]]:
+        names, values, step = row.names, row.values, _position(row)
+        if late := self._behind(names, step, newest):
+            for name in late:
+                batch.refuse(row, _LATE, name)
+            kept = {
+                name: value for name, value in zip(names, values, strict=True) if name not in late
+            }
+            names, values = tuple(kept), list(kept.values())
+        if names and not max(map(abs, values)) < 3e38:  # past float32, or hidden by a NaN
+            with np.errstate(over="ignore"):
+                values = np.array(values).astype(np.float32).tolist()
+        for run, event, slots, places in self._template(names, row.sub_run):
+            for slot, place in zip(slots, places, strict=True):
+                slot.simple_value = values[place]
+            yield run, self._stamped(event, row, step)
+
+    def _template(
+        self, names: tuple[str, ...], sub_run: bool
+    ) -> list[tuple[str, Any, list[Any], list[int]]]:
+        """For each run that these names go to: an event to fill in, its values and their places."""
+        key = (names, sub_run)
+        if key not in self._templates:
+            if len(self._templates) >= _MAX_TEMPLATES:
+                self._templates.clear()
+            parts: dict[str, tuple[str, Any, list[Any], list[int]]] = {}
+            for place, name in enumerate(names):
+                run, tag = self._run_and_tag(name, sub_run)
+                if run not in parts:
+                    parts[run] = run, self._protos.Event(), [], []
+                _, event, slots, places = parts[run]
+                slots.append(event.summary.value.add(tag=tag))
+                places.append(place)
+            self._templates[key] = list(parts.values())
+        return self._templates[key]
+
+    def _media_events(self, batch: Batch, newest: dict[str, int]) -> Iterator[tuple[str, Any]]:
+        groups: dict[tuple[str, int], list[Media]] = defaultdict(list)
+        for item in batch.media:
+            groups[item.name, _position(item)].append(item)
+        for (name, step), group in groups.items():
+            if group[0].kind == "embedding":
+                self._projector.add(self._folder, group[-1], step)
+                continue
+            run, tag = self._run_and_tag(name, group[0].sub_run)
+            try:
+                cause = _LATE if self._behind((name,), step, newest) else None
+                values = [] if cause else self._summaries[group[0].kind](tag, group)
+            except Exception as error:  # it touches no file, so another try would fail too
+                cause, values = describe(error), []
+            for item in group:
+                if cause:
+                    batch.refuse(item, cause)
+            for value in values:
+                event = self._protos.Event()
+                event.summary.value.append(value)
+                yield run, self._stamped(event, group[-1], step)
+
+    def _behind(self, names: tuple[str, ...], step: int, newest: dict[str, int]) -> set[str]:
+        """The names that already have a later step. `newest` takes the step for the others."""
+        before, late = self._standing.newest, set()
+        if step < before.get("", step) or step < newest.get("", step):  # "" is any name
+            late = {name for name in names if step < newest.get(name, before.get(name, step))}
+        else:
+            newest[""] = step
+        newest.update(dict.fromkeys([n for n in names if n not in late] if late else names, step))
+        return late
+
+    def _stamped(self, event: Any, source: Row | Media, step: int) -> Any:
+        event.step = step
+        event.wall_time = source.wall_time if source.wall_time > 0 else time.time()  # NaN: unknown
+        is_plain = source.iteration == source.step == step
+        note = "" if is_plain else self._event_files.clocks_note(source.step, source.iteration)
+        event.summary.value[0].node_name = note
+        return event
+
+    def _run_and_tag(self, name: str, sub_run: bool) -> tuple[str, str]:
+        run, _, tag = name.partition("/")
+        wanted = sub_run or self._split is True or (self._split and run in self._split)
+        return (run, tag) if wanted and tag and _is_sub_run_name(run) else ("", name)
+
+    def _append(self, data: dict[str, bytes]) -> None:
+        """Write to every run's file or to none, so that a repeat doubles nothing."""
+        done = []
+        try:
+            for run, records in data.items():
+                self._file(run).append(records)
+                done.append(run)
+        except BaseException:
+            for run in done:
+                self._files[run].take_back(len(data[run]))
+            raise
+
+    def _file(self, run: str) -> AppendFile:
+        if run not in self._files:
+            suffix = self._suffix + (SUB_RUN_SUFFIX if run else "")
+            self._files[run] = AppendFile(_new_path(self._folder / run, suffix))
+        file = self._files[run]
+        file.prepare()
+        if not file.size:
+            event, now = self._protos.Event, time.time()
+            events = [event(wall_time=now, file_version="brain.Event:2")]
+            events[0].source_metadata.writer = self._event_files.WRITER
+            if (step := self._start_step(run)) is not None:
+                start = self._protos.SessionLog(status=self._protos.SessionLog.START)
+                count = 2 if run in self._standing.to_purge else 1  # one reader skips the first
+                events += [event(wall_time=now, step=step, session_log=start)] * count
+            file.append(b"".join(self._frame(each.SerializeToString()) for each in events))
+        return file
+
+    def _start_step(self, run: str) -> int | None:
+        """For a server that has already loaded superseded events. It purges none that stand."""
+        if self._purge_step is not None:
+            return self._purge_step
+        if run in self._standing.last_step:
+            return self._standing.last_step[run] + 1
+        is_first = len(list((self._folder / run).glob("*tfevents*"))) == 1
+        return 0 if is_first or run in self._standing.to_purge else None
+
+
+def _event_files(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Each file, in the order of loading, and the name of its sub-run."""
+    for pattern in EVENT_FILES:
+        for file in sorted(folder.glob(pattern)):
+            yield file, "" if file.parent == folder else file.parent.name
+
+
+def _position(event: Row | Media) -> int:
+    if event.axis is None:
+        return event.step
+    assert isinstance(event.x, int | float)
+    return max(min(math.floor(event.x), 2**62), -(2**62))
+
+
+def _new_path(folder: Path, suffix: str) -> Path:
+    """Files load in order of name, so a new one's time must be past every other's."""
+    found = [
+        re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in folder.glob("events.*")
+    ]
+    stamp = max([int(time.time()), *(int(match[1]) + 1 for match in found if match)])
+    return folder / f"events.out.tfevents.{stamp:010d}.{socket.gethostname()}.{os.getpid()}{suffix}"
+
+
+def _is_sub_run_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w .@+=-]{0,99}", name)) and name not in _NOT_SUB_RUNS
+
+
+def _check_split(split: bool | Iterable[str]) -> Any:
+    if isinstance(split, bool):
+        return split
+    names = [split] if isinstance(split, str) else list(split)
+    for name in names:
+        if not isinstance(name, str) or not _is_sub_run_name(name):
+            raise ValueError(f"split: {name!r} can't be the name of a sub-run's folder")
+    return frozenset(names)

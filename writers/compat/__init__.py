@@ -1,0 +1,1 @@
+"""detectron2's ways: writers that are made by hand, and find their storage by themselves."""

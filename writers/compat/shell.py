@@ -1,0 +1,209 @@
+"""`Shell`: an `EventWriter` around a worker, and the `Binding` that finds it a run."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import singledispatch
+from inspect import Parameter, signature
+from typing import Any, TypeVar
+
+from writers.checks import whole_number
+from writers.compat.writer import EventWriter
+from writers.events import current
+from writers.events.names import check_definition
+from writers.events.storage import EventStorage
+from writers.pipeline.backend import Backend
+from writers.pipeline.feeder import Feeder
+from writers.pipeline.schedule import DEFAULT_PERIOD
+from writers.pipeline.worker import Worker
+from writers.process import get_rank
+from writers.record.facts import Ending
+from writers.run import exits
+from writers.run.run import Output, Run
+
+S = TypeVar("S", bound="Shell")
+
+_BINDING = "writers.binding"  # no attribute of a subclass can have this name
+
+
+@singledispatch
+def before_write(writer: object, binding: "Binding") -> None:
+    """For an integration whose writers also follow another library's storages."""
+
+
+class Binding:
+    """Attaches a hand-made writer's worker to one storage's run after another.
+
+    A writer takes its events from the storage whose ``with`` block it was made in. One that was
+    made outside any block, or whose storage has exited, follows the next storage that its thread
+    enters. That storage may be a mere warm-up, so it counts only once the writer writes there.
+    """
+
+    def __init__(self, writer: EventWriter, worker: Worker) -> None:
+        self.writer, self.worker = writer, worker
+        self.run: Run | None = None
+        self.maker = threading.current_thread()
+        self._metrics: Sequence[dict[str, Any]] = ()
+        self._max_backlog_mb: float | None = None
+        self._handled_error = sys.exc_info()[1]
+        exits.register(self)
+        current.add_follower(self)
+        if storage := current.entered_here():
+            self.move_to(Run.of(storage))
+
+    @property
+    def is_closed(self) -> bool:
+        return self.worker.is_closing
+
+    @property
+    def is_waiting(self) -> bool:
+        run = self.run
+        return run is None or (run.has_exited and not current.is_open(run.storage))
+
+    def configure(self, metrics: Sequence[dict[str, Any]], max_backlog_mb: float) -> None:
+        """Carry a config's settings to whichever storage the writer follows."""
+        self._metrics, self._max_backlog_mb = metrics, max_backlog_mb
+        if self.run:
+            configure(self.run, metrics, max_backlog_mb)
+
+    def storage_entered(self, storage: EventStorage) -> None:
+        if self.run and self.run.storage is storage:
+            self.run.error = None
+        elif self.is_waiting:
+            self.move_to(Run.of(storage), for_good=False)
+
+    def move_to(self, run: Run, for_good: bool = True) -> None:
+        if self.is_closed:
+            return
+        if run is not self.run:
+            if self.run and (attempt := self.worker.attempt):
+                self.run.detach(self.worker, last_write=attempt.is_confirmed)
+            self.run = run
+            configure(run, self._metrics, self._max_backlog_mb)
+            current.add_follower(self)
+        run.attach(self.worker, for_good)
+
+    def find_run(self) -> Run:
+        """For a write. Raises if there is no storage."""
+        before_write(self.writer, self)
+        if self.is_waiting and (self.run is None or current.entered_here()):
+            # It was made on another thread. The first to write must not use up the others' events.
+            run = Run.of(current.get_event_storage())
+            for each in open_bindings():
+                if each is self or (each.run is None and each.maker is self.maker):
+                    each.move_to(run, for_good=False)
+        assert self.run
+        return self.run
+
+    def save(self, signal_name: str, deadline: float) -> None:
+        if self.run:
+            self.run.save(signal_name, deadline)
+
+    def begin_close(self, ending: Ending | None, deadline: float) -> None:
+        if not self.is_closed:
+            before_write(self.writer, self)
+            if self.run is None and current.entered_here():
+                self.find_run()
+            error = (self.run and self.run.error) or sys.exc_info()[1]
+            ending = ending or Ending.of(None if error is self._handled_error else error)
+            if self.run:
+                self.run.detach(self.worker)
+        self.worker.begin_close(ending or Ending(), deadline)
+
+    def close(self) -> None:
+        """At the process's exit. A subclass may have more to close."""
+        self.writer.close()
+
+
+class Shell(EventWriter):
+    """Works on a thread of its own. On any rank but 0, and in a forked child, it does nothing.
+
+    Attributes:
+        period: how often `PeriodicWriter` and `open_run` call `write`, unless they are told.
+    """
+
+    period: int | None = None
+
+    def write(self) -> None:
+        """Hand the new events to the background thread, and return."""
+        if (binding := binding_of(self)) and not binding.is_closed:
+            binding.find_run().hand_over([binding.worker])
+
+    def flush(self, timeout: float = 60) -> bool:
+        """Wait until all that `write` has handed over would survive a kill.
+
+        Returns False if that fails, takes over `timeout` seconds, or an event has been lost since
+        the last flush.
+        """
+        binding = binding_of(self)
+        return binding.worker.flush(time.monotonic() + timeout) if binding else True
+
+    def close(self, timeout: float = exits.CLOSE_TIMEOUT_S) -> None:
+        """Write what is left, within `timeout` seconds, and warn of every event that was lost."""
+        if binding := binding_of(self):
+            binding.begin_close(None, time.monotonic() + timeout)
+            binding.worker.wait_until_closed()
+            exits.unregister(binding)
+
+
+def bind(writer: S, make_worker: Callable[[], Worker]) -> S:
+    """Give a shell its worker, on rank 0. Check its settings first: this starts the thread."""
+    if get_rank() == 0:
+        vars(writer)[_BINDING] = Binding(writer, make_worker())
+    return writer
+
+
+def binding_of(writer: object) -> Binding | None:
+    return getattr(writer, _BINDING, None)
+
+
+def open_bindings() -> list[Binding]:
+    return [each for each in exits.still_open() if isinstance(each, Binding)]
+
+
+def configure(run: Run, metrics: Sequence[dict[str, Any]], max_backlog_mb: float | None) -> None:
+    if max_backlog_mb:
+        run.buffer.limit_backlog(max_backlog_mb)
+    for metric in metrics:
+        run.buffer.define(metric["pattern"], check_definition(**metric))
+
+
+def check_writers(writers: Iterable[Any]) -> list[Any]:
+    """Each must be a `Backend`, or have an `EventWriter`'s `write`."""
+    checked = list(writers)
+    for writer in checked:
+        if isinstance(writer, type) or not callable(getattr(writer, "write", None)):
+            raise TypeError(f"{writer!r} is not an EventWriter or a Backend")
+        if not isinstance(writer, Backend) and _needs_an_argument(writer.write):
+            raise TypeError(f"{writer!r} has write(batch), so it must subclass writers.Backend")
+    return checked
+
+
+def _needs_an_argument(function: Callable[..., object]) -> bool:
+    parameters = signature(function).parameters.values()
+    return any(
+        p.default is p.empty and p.kind is Parameter.POSITIONAL_OR_KEYWORD for p in parameters
+    )
+
+
+def schedule_writers(
+    run: Run, writers: Sequence[Any], period: int | None = None, usual: int | None = None
+) -> list[Output]:
+    """Put writers on a run's schedule. Each goes by `period`, else its own, else `usual`."""
+    own = [writer.period if isinstance(writer, Shell) else None for writer in writers]
+    usual = usual or next((each for each in own if each), DEFAULT_PERIOD)
+    outputs = []
+    for writer, own_period in zip(writers, own, strict=True):
+        chosen = whole_number("period", period or own_period or usual)
+        if isinstance(writer, Backend):
+            output = Output(Feeder(writer, type(writer).__name__) if get_rank() == 0 else None)
+        elif binding := binding_of(writer):
+            writer.period = binding.worker.period = chosen
+            binding.move_to(run)
+            output = Output(binding.worker, writer)
+        else:
+            output = Output(None, writer)
+        run.add(output, chosen)
+        outputs.append(output)
+    return outputs

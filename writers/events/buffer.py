@@ -1,0 +1,353 @@
+"""The buffer behind a storage. Puts append to it; `cut` turns what it holds into a chunk.
+
+A put takes no lock: appending to a list is atomic, and a cut removes only the items that it has
+counted. Cuts are made under a lock, so chunks reach the run in the order of their puts.
+"""
+
+import struct
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from math import nan
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from writers import signals
+from writers.events.chunk import Chunk, Reason
+from writers.events.entries import (
+    ENTRY_BYTES,
+    VALUE_BYTES,
+    Entries,
+    Entry,
+    Number,
+    pack_id,
+    pack_value,
+)
+from writers.events.history import Histories
+from writers.events.media.base import Content, Media
+from writers.events.names import Catalog, Series, check_name
+from writers.events.scalars import NO_SCALARS, UNKNOWN, Scalars, join
+from writers.events.snapshots import Snapshot, start_copies
+from writers.locks import Lock
+from writers.notices import Notices, logger
+from writers.process import get_rank
+
+MAX_BACKLOG_MB = 256
+_CUT_BYTES = 8 << 20
+_MAX_LAYOUTS = 4096
+
+T = TypeVar("T")
+
+
+class Receiver(Protocol):
+    """The run that a storage's chunks go to."""
+
+    def receive(self, chunk: Chunk) -> None:
+        """Take a chunk without waiting."""
+
+    def wait_for_room(self) -> None: ...
+
+    def flush(self, timeout: float) -> bool: ...
+
+    def storage_exited(self, error: BaseException | None) -> None: ...
+
+
+class Place(NamedTuple):
+    """What a front end knows of a put that the storage doesn't."""
+
+    x: float | None = None
+    wall_time: float | None = None
+    iteration: int | None = None
+
+
+_place: ContextVar[Place] = ContextVar("place", default=Place())  # noqa: B039
+
+
+@contextmanager
+def placed(place: Place) -> Iterator[None]:
+    """Puts in the block are made at `place`, if their names have an axis."""
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+class Buffer:
+    def __init__(self, start_iter: int, max_history: int) -> None:
+        self.iteration = self.start_iter = start_iter
+        self.has_loop = False  # set by a loop that will step it, before its first step
+        self.entries: list[Entry] = []
+        self.max_bytes = MAX_BACKLOG_MB << 20
+        self.open_bytes = 0  # an estimate of what has been put since the last cut
+        self.cut_at_bytes = _CUT_BYTES
+        self.uses_device = False
+        self.catalog = Catalog()
+        # What the fast paths know: names that have been checked, and have nothing to do with axes.
+        self.plain: dict[str, tuple[bytes, bool]] = {}
+        self.layouts: dict[tuple[Any, ...], tuple[bytes, Callable[..., bytes], int]] = {}
+        self.histories = Histories(max_history, self._seal_for_history)
+        self.notices = Notices()
+        self.lock = Lock()  # held while events leave the buffer
+        self._catalog_lock = Lock()
+        self.receiver: Receiver | None = None
+        self.across_ranks: Callable[[Chunk], Chunk] | None = None
+        self.written_at: int | None = None  # the iteration of the last write
+        self._media: list[Media] = []
+        self._axis_values: dict[str, Number] = {}
+        self._sealed: list[Entries] = []
+        self._sealed_bytes = self._chunks_cut = 0
+        self._last_cut: tuple[int, Reason] | None = None
+        self._unwritten: deque[Chunk] = deque()
+        self._unwritten_bytes = 0
+        self._unwritten_are_whole = True
+
+    @property
+    def is_stepped(self) -> bool:
+        """Whether a loop moves the iteration on."""
+        return self.has_loop or self.iteration != self.start_iter
+
+    @property
+    def arrives_later(self) -> bool:
+        """Whether a chunk's scalars may have to come from a device or from other ranks."""
+        return self.uses_device or self.across_ranks is not None
+
+    def limit_backlog(self, megabytes: float) -> None:
+        self.max_bytes = int(megabytes * 2**20)
+        self.cut_at_bytes = min(_CUT_BYTES, self.max_bytes // 4)
+
+    # How names are shown
+
+    def define(self, pattern: str, fields: dict[str, str]) -> None:
+        axis = fields.get("axis")
+        if axis and axis not in self.catalog.axes and (history := self.histories.get(axis)):
+            self._axis_values[axis] = history.latest()
+        with self._catalog_lock:
+            self.catalog.define(pattern, fields)
+            if axis:
+                self.plain, self.layouts = {}, {}
+
+    def series(self, name: str, hint: bool | None = None) -> Series:
+        with self._catalog_lock:
+            return self.catalog.of(name, hint)
+
+    def pin(self, name: str, **fields: Any) -> None:
+        """Fix fields of one name's series, whatever `define` says."""
+        with self._catalog_lock:
+            self.catalog.pin(name, **fields)
+            if "axis" in fields and name in self.plain:
+                self.plain, self.layouts = {}, {}
+
+    # Puts
+
+    def add_scalars(
+        self, numbers: Mapping[str, Number], hint: bool, step: int | None, weight: Number
+    ) -> None:
+        """The general path. The storage's fast paths append to `entries` themselves."""
+        known = {name: self.plain.get(name) for name in numbers}
+        ids = {name: plain[0] for name, plain in known.items() if plain and plain[1] is hint}
+        xs: dict[str, Number] = {}
+        if len(ids) < len(numbers):
+            self._admit({name: numbers[name] for name in numbers if name not in ids}, hint, ids, xs)
+        step, iteration, now = self._clocks(step)
+        for name, number in numbers.items():
+            x = xs.get(name, nan)
+            if Snapshot in (type(number), type(weight), type(x)):
+                self.uses_device = True
+            packed = number if isinstance(number, Snapshot) else pack_value(number)
+            self.entries.append((ids[name], packed, step, iteration, now, weight, x))
+        self.grow((ENTRY_BYTES + VALUE_BYTES) * len(numbers))
+
+    def _admit(
+        self, numbers: dict[str, Number], hint: bool, ids: dict[str, bytes], xs: dict[str, Number]
+    ) -> None:
+        """Check names that the fast paths don't know, and fill in their `ids` and `xs`."""
+        with self._catalog_lock:
+            found = [self.catalog.of(check_name(name), hint) for name in numbers]
+            for series in found:
+                ids[series.name] = pack_id(series.order)
+                if series.name in self.catalog.axes:
+                    self._axis_values[series.name] = numbers[series.name]
+                elif series.axis is None:
+                    self.plain[series.name] = ids[series.name], hint
+            xs.update({series.name: self._x(series) for series in found})
+
+    def remember_layout(self, key: tuple[Any, ...]) -> None:
+        """Open the fast path of `put_scalars` to a prefix, a hint and a tuple of names."""
+        prefix, _, names = key
+        with self._catalog_lock:
+            if all(prefix + name in self.plain for name in names):
+                if len(self.layouts) >= _MAX_LAYOUTS:
+                    self.layouts.clear()
+                ids = b"".join([self.plain[prefix + name][0] for name in names])
+                nbytes = ENTRY_BYTES + VALUE_BYTES * len(names)
+                self.layouts[key] = ids, struct.Struct(f"={len(names)}d").pack, nbytes
+
+    def add_media(self, contents: Sequence[Content], step: int | None) -> int:
+        """No cut parts the events of one call. Returns their step; `grow` must follow."""
+        step, iteration, now = self._clocks(step)
+        with self._catalog_lock:
+            xs = [self._x(self.catalog.of(content.name)) for content in contents]
+        for content in contents:
+            content.notices = self.notices
+        pairs = zip(contents, xs, strict=True)
+        self._media += [Media(each.name, step, iteration, now, x, each) for each, x in pairs]
+        self.open_bytes += sum(content.nbytes for content in contents)
+        return step
+
+    def grow(self, nbytes: int = 0) -> None:
+        self.open_bytes += nbytes
+        if self.open_bytes > self.cut_at_bytes:
+            self.cut("size")
+
+    def _clocks(self, step: int | None) -> tuple[int, int, float]:
+        """The step, the iteration and the wall time of a put."""
+        place = _place.get()
+        iteration = self.iteration if place.iteration is None else place.iteration
+        return iteration if step is None else step, iteration, place.wall_time or time.time()
+
+    def _x(self, series: Series) -> Number:
+        if series.axis is None:
+            return nan
+        x = _place.get().x
+        return self._axis_values.get(series.axis, nan) if x is None else x
+
+    # Cuts
+
+    def cut(self, reason: Reason) -> None:
+        if self._has_news(reason):
+            signals.guard()
+        with self.lock:
+            if not self._has_news(reason):
+                return
+            chunk = self._take(reason)
+            if self.across_ranks:
+                chunk = self.across_ranks(chunk)
+            if not self.is_stepped:
+                chunk = _without_a_clock(chunk)
+            self._keep_until_written(chunk)
+            if self.receiver:
+                self.receiver.receive(chunk)
+        if self.receiver:
+            self.receiver.wait_for_room()
+
+    def unwritten(self) -> list[Chunk]:
+        """The chunks since the last write, for a writer that joins now. Hold `lock`."""
+        if not self._unwritten_are_whole:
+            self._unwritten_are_whole = True
+            logger.warning(
+                f"Over {self.max_bytes / 2**20:g} MB of events were put before any writer was "
+                "made; the oldest are gone. Make the writers first."
+            )
+        return list(self._unwritten)
+
+    def has_unkept_events(self) -> bool:
+        """For a storage with no back end: whether a kill would lose any. Rank 0 keeps them."""
+        is_waiting = self._holds_events() or any(each.has_events for each in list(self._unwritten))
+        return is_waiting and get_rank() == 0
+
+    def _holds_events(self) -> bool:
+        return bool(self.entries or self._sealed or self._media)
+
+    def _has_news(self, reason: Reason) -> bool:
+        """An empty chunk is needed where it tells the record that a write happened."""
+        if self._holds_events():
+            return True
+        if reason in ("size", "time") or self._last_cut == (self.iteration, reason):
+            return False
+        return reason != "write" or self._last_cut != (self.iteration, "close")
+
+    def _take(self, reason: Reason) -> Chunk:
+        media = [self._with_axis(event) for event in _drain(self._media)]
+        media_bytes = sum(event.content.nbytes for event in media)
+        self._seal([s for event in media for s in event.content.snapshots], media_bytes)
+        parts, self._sealed = self._sealed, []
+        scalar_bytes, self._sealed_bytes, self.open_bytes = self._sealed_bytes, 0, 0
+        revised = set(_drain(self.catalog.revised))
+        self._last_cut = self.iteration, reason
+        self._chunks_cut += 1
+        return Chunk(
+            partial(_scalars_of, parts, self.catalog.table, revised),
+            media,
+            self.iteration,
+            reason,
+            number=self._chunks_cut,
+            count_scalars=lambda: sum(part.count() for part in parts),
+            has_events=bool(parts or media),
+            scalar_bytes=scalar_bytes,
+            media_bytes=media_bytes,
+        )
+
+    def _with_axis(self, event: Media) -> Media:
+        series = self.catalog.of(event.name)
+        is_plain = series.axis is None and not series.sub_run
+        return event if is_plain else replace(event, axis=series.axis, sub_run=series.sub_run)
+
+    def _seal(self, snapshots: list[Snapshot], media_bytes: int) -> None:
+        """Start the copies from devices, and give the entries to the history."""
+        if entries := _drain(self.entries):
+            part = Entries(entries, self.catalog.table, self.uses_device, self.notices)
+            snapshots += part.snapshots
+            nbytes = max(self.open_bytes - media_bytes - self._sealed_bytes, 0) + 1024
+            self._sealed.append(part)
+            self._sealed_bytes += nbytes
+            self.open_bytes += 1024
+        start_copies(snapshots)
+        if entries:
+            self.histories.add(part.scalars, nbytes)
+
+    def _seal_for_history(self) -> None:
+        if self.entries:
+            signals.guard()
+        with self.lock:
+            if self.entries:
+                self._seal([], sum(event.content.nbytes for event in self._media))
+
+    def _keep_until_written(self, chunk: Chunk) -> None:
+        if chunk.reason in ("write", "close"):
+            self.written_at, self._unwritten_bytes = chunk.iteration, 0
+            self._unwritten.clear()
+            self._unwritten_are_whole = True
+            return
+        self._unwritten.append(chunk)
+        self._unwritten_bytes += chunk.nbytes
+        while self._unwritten_bytes > self.max_bytes and len(self._unwritten) > 1:
+            self._unwritten_bytes -= self._unwritten.popleft().nbytes
+            self._unwritten_are_whole = False
+
+
+def _scalars_of(parts: list[Entries], table: list[Series], revised: set[int]) -> Scalars:
+    """A series that was defined anew comes along without values, to apply to earlier chunks."""
+    columns = [part.scalars() for part in parts]
+    if revised:
+        columns.append(NO_SCALARS._replace(series=tuple(table[i] for i in sorted(revised))))
+    return join(columns)
+
+
+def _without_a_clock(chunk: Chunk) -> Chunk:
+    """A loop may give every put its `cur_iter`, and never step the storage.
+
+    Its iteration then says nothing of when a value with a later step was put.
+    """
+
+    def scalars() -> Scalars:
+        raw = chunk.scalars()
+        is_ahead = raw.steps > raw.iterations
+        return raw._replace(iterations=np.where(is_ahead, UNKNOWN, raw.iterations))
+
+    media = [
+        replace(event, iteration=None) if event.step > (event.iteration or 0) else event
+        for event in chunk.media
+    ]
+    return replace(chunk, scalars=scalars, media=media)
+
+
+def _drain(items: list[T]) -> list[T]:
+    taken = items[:]
+    del items[: len(taken)]
+    return taken

@@ -1,0 +1,74 @@
+"""A chunk: a stretch of raw events. Every worker of a run gets the same ones, in the same order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from writers.events.media.base import Media
+from writers.events.scalars import Scalars
+
+# Why a storage's buffer was cut: a write, a close, a checkpoint, its size, or the time that passed.
+Reason = Literal["write", "close", "checkpoint", "size", "time"]
+
+
+class Cut(NamedTuple):
+    """Where, within a stored chunk, a live one ended."""
+
+    scalars: int  # how many come before it
+    media: int
+    iteration: int
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """What was put between two cuts of a storage's buffer.
+
+    The record stores several live chunks as one, and notes in `cuts` where each of them ended.
+    """
+
+    scalars: Callable[[], Scalars]  # may wait for a device or for other ranks
+    media: Sequence[Media]
+    iteration: int  # the storage's, at the cut
+    reason: Reason
+    cuts: Sequence[Cut] = ()
+    number: int = 0  # a storage's chunks count up
+    count_scalars: Callable[[], int] | None = None  # without waiting
+    has_events: bool = True  # stays true where a worker is given only part of them
+    scalar_bytes: int = 0
+    media_bytes: int = 0
+
+    @classmethod
+    def stored(cls, scalars: Scalars, media: Sequence[Media], cuts: Sequence[Cut]) -> "Chunk":
+        iteration, reason = cuts[-1][2:] if cuts else (0, "size")
+        has_events = bool(scalars.size or media)
+        return cls(lambda: scalars, media, iteration, reason, cuts, has_events=has_events)
+
+    @property
+    def nbytes(self) -> int:
+        return 512 + self.scalar_bytes + self.media_bytes
+
+    def count(self) -> int:
+        """How many events it has."""
+        scalars = self.count_scalars() if self.count_scalars else self.scalars().size
+        return scalars + len(self.media)
+
+    def without_media(self) -> "Chunk":
+        return replace(self, media=(), media_bytes=0) if self.media else self
+
+    def select(self, scalars: np.ndarray, media: Sequence[bool]) -> "Chunk":
+        """Of a stored chunk, the events for which these masks are true."""
+        before, media_before = np.cumsum(np.append(0, scalars)), np.cumsum([0, *media])
+        cuts = [
+            Cut(int(before[cut.scalars]), int(media_before[cut.media]), cut.iteration, cut.reason)
+            for cut in self.cuts
+        ]
+        kept = [event for event, is_kept in zip(self.media, media, strict=True) if is_kept]
+        return Chunk.stored(self.scalars().take(scalars), kept, cuts)
+
+    def between(self, start: tuple[int, ...], stop: tuple[int, ...]) -> "Chunk":
+        """Of a stored chunk, the events between two counts of scalars and media."""
+        scalars = self.scalars().take(slice(start[0], stop[0]))
+        return Chunk.stored(scalars, self.media[start[1] : stop[1]], ())

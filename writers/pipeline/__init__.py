@@ -1,0 +1,1 @@
+"""From chunks to back ends: workers, reduction, naming, and catching up after a resume."""

@@ -1,0 +1,107 @@
+"""One back end's view of a run: raw chunks in, a `Batch` out."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from writers.events.entries import read
+from writers.events.media.base import Media
+from writers.events.scalars import Scalars, join
+from writers.notices import Notices
+from writers.pipeline.batch import Batch
+from writers.pipeline.losses import Losses
+from writers.pipeline.naming import Naming
+from writers.pipeline.reduction import Reducer
+
+_MAX_SKIPPED_PARTS = 32
+
+
+class Batcher:
+    def __init__(self, window: int, naming: Naming, losses: Losses) -> None:
+        self._window, self._naming, self._losses = window, naming, losses
+        self._reducer = Reducer(window, naming)
+        self._parts: list[tuple[Scalars, np.ndarray | None]] = []
+        self._media: list[Media] = []
+        self._skipped: list[Scalars] = []
+        self._last_values: dict[str, float] = {}  # any scalar may turn out to be an axis
+        self._notices = Notices()
+
+    def is_empty(self) -> bool:
+        return not self._parts
+
+    def add(self, scalars: Scalars, media: Sequence[Media], is_new: np.ndarray | None) -> None:
+        """Scalars that aren't new are in the back end already, and count only in medians."""
+        self._parts.append((scalars, is_new))
+        self._media += media
+
+    def skip(self, scalars: Scalars) -> None:
+        """Take scalars of writes that the back end has, at little cost. Nothing may be waiting."""
+        self._skipped.append(self._tail(scalars))
+        if len(self._skipped) > _MAX_SKIPPED_PARTS:
+            self._skipped = [self._tail(join(self._skipped)).compact()]
+
+    def forget(self, names: Collection[str]) -> None:
+        """Empty the median's window of these raw names."""
+        self._prime()
+        self._reducer.forget(names)
+
+    def batch(self) -> Batch:
+        """What there is to show of all that was added since the last batch."""
+        self._prime()
+        parts, media, self._parts, self._media = self._parts, self._media, [], []
+        scalars, is_new = self._place_on_axes(join([part for part, _ in parts])), None
+        if any(flags is not None for _, flags in parts):
+            is_new = np.concatenate([np.ones(p.size, bool) if f is None else f for p, f in parts])
+        self._note_values(scalars)
+        rows = self._reducer.reduce(scalars, is_new)
+        return Batch(rows, sorted(self._show(media), key=lambda event: event.step))
+
+    def _tail(self, scalars: Scalars) -> Scalars:
+        """Each name's values within a window of its last one."""
+        last = np.zeros(len(scalars.series), np.int64)
+        last[scalars.ids] = scalars.steps
+        return scalars.take(np.flatnonzero(scalars.steps > (last - self._window)[scalars.ids]))
+
+    def _prime(self) -> None:
+        if self._skipped:
+            scalars, self._skipped = join(self._skipped), []
+            self._note_values(scalars)
+            self._reducer.reduce(scalars, np.zeros(scalars.size, bool))
+
+    def _note_values(self, scalars: Scalars) -> None:
+        last = np.zeros(len(scalars.series))
+        last[scalars.ids] = scalars.values
+        values = last.tolist()
+        self._last_values.update({scalars.series[i].name: values[i] for i in scalars.present()})
+
+    def _show(self, media: list[Media]) -> Iterator[Media]:
+        for event in media:
+            name = self._naming.show(event.name, event.kind)
+            if name and self._losses.can_encode(event):
+                axis, x = event.axis, read(event.x)
+                if axis:
+                    axis, x = self._naming.axis(axis), x if math.isfinite(x) else self._latest(axis)
+                yield replace(event, name=name, x=x, axis=axis)
+
+    def _place_on_axes(self, scalars: Scalars) -> Scalars:
+        """Give an x to values that were put before their axis was defined or had a value."""
+        for axis in {series.axis for series in scalars.series if series.axis}:
+            is_on_axis = scalars.rows_of(lambda series, axis=axis: series.axis == axis)  # type: ignore[misc]
+            unplaced = np.flatnonzero(~np.isfinite(scalars.xs) & is_on_axis)
+            if unplaced.size:
+                is_axis = scalars.rows_of(lambda series, axis=axis: series.name == axis)  # type: ignore[misc]
+                puts = np.flatnonzero(is_axis & np.isfinite(scalars.values))
+                values, xs = scalars.values[puts], scalars.xs.copy()
+                before = self._latest(axis, values[0] if values.size else None)
+                xs[unplaced] = np.append(before, values)[np.searchsorted(puts, unplaced)]
+                scalars = scalars._replace(xs=xs)
+        return scalars
+
+    def _latest(self, axis: str, otherwise: float | None = None) -> float:
+        if math.isfinite(value := self._last_values.get(axis, math.nan)):
+            return value
+        if otherwise is None:
+            self._notices.warn_once(axis, f"The axis {axis!r} has no value yet, so it counts as 0.")
+        return otherwise or 0.0

@@ -1,0 +1,292 @@
+"""`Worker`: a thread, a bounded queue, retries, and the count of what was lost.
+
+Guarantees:
+
+- `process` gets every chunk of the run once, in order, on this thread alone.
+- Only `flush` and `wait_until_closed` wait, and they return by their deadlines.
+- Every event is processed, or is counted in `losses` and reported at the close.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakSet
+
+from writers.events.buffer import Buffer
+from writers.events.chunk import Chunk
+from writers.locks import Lock, in_forked_children
+from writers.notices import Notices, describe, logger
+from writers.pipeline.attempt import Attempt
+from writers.pipeline.backlog import Backlog, Recorded
+from writers.pipeline.losses import Losses, events
+from writers.pipeline.retry import TRIES, Abandoned, Retry
+from writers.record.facts import Ending
+
+_WRITES_FOR_A_TURN, _MAX_TURNS = 64, 8
+
+_workers: "WeakSet[Worker]" = WeakSet()
+
+
+class Worker:
+    """A subclass says what to do with the chunks, in the methods that run on the thread."""
+
+    takes_media = True
+    keeps_events = True  # or else it only looks at them
+    gates_checkpoints = False  # a storage's flush waits for it, although it keeps nothing
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.period: int | None = None
+        self.open_wait_s = 0.0  # how long a run's start waits for `open`
+        self.attempt: Attempt | None = None
+        self.retry = Retry(label)
+        self.losses = Losses(label)
+        self.backlog = Backlog()
+        self.is_closing = False
+        self.progress_time = time.monotonic()
+        self._handed = self._done = 0  # counts of hand-overs
+        self._handed_ticket = 0  # the first that has not been handed over
+        self._last_iteration = 0
+        self._in_flight: list[Chunk | Recorded] = []
+        self._losses_at_flush = 0
+        self._failure: BaseException | None = None  # of the last flush, or of the close
+        self._closed_cleanly: bool | None = None
+        self._deadline = float("inf")
+        self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._lock = Lock()
+        self._notices = Notices()
+        self._thread = threading.Thread(target=self._work, name=f"writers-{label}", daemon=True)
+        self._thread.start()
+        _workers.add(self)
+
+    # On the thread
+
+    def open(self, attempt: Attempt) -> None:
+        """Before an attempt's first chunk."""
+
+    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+        """Take the chunks of one hand-over."""
+        raise NotImplementedError
+
+    def make_durable(self) -> None:
+        """For a flush, and before the close."""
+
+    def release(self, ending: Ending) -> None:
+        """The last call. It is made even if the work before it was abandoned."""
+
+    def remedy(self) -> str:
+        """What the user can do about the events that were still waiting at the close."""
+        return ""
+
+    # On the training thread
+
+    def begin(self, attempt: Attempt) -> None:
+        """Join a run. What an unconfirmed attempt has left in the backlog goes."""
+        with self._lock:
+            self.backlog.take(range(self._handed_ticket, self.backlog.next_ticket))
+            self.attempt, self._handed_ticket = attempt, self.backlog.next_ticket
+
+    def confirm(self) -> None:
+        """The run is this worker's for good."""
+        with self._lock:
+            if self.attempt and not self.attempt.is_confirmed:
+                self.attempt.is_confirmed = True
+                self._jobs.put(partial(self.open, self.attempt))
+
+    def receive(self, chunk: Chunk) -> None:
+        assert self.attempt
+        run = self.attempt.run
+        with self._lock:
+            self.backlog.add(chunk if self.takes_media else chunk.without_media())
+            self._last_iteration = chunk.iteration
+            if self.backlog.nbytes > (limit := run.buffer.max_bytes):
+                if record := run.record:
+                    self.backlog.let_go_of_recorded(limit, record.file)
+                if not (record and record.is_healthy()):  # else training waits for the record
+                    self.backlog.drop_oldest(limit, self.losses)
+
+    def hand_over(self) -> None:
+        """Queue the chunks received since the last hand-over, as one write."""
+        with self._lock:
+            if self.is_closing or not self.attempt:
+                return
+            self.confirm()
+            if tickets := range(self._handed_ticket, self.backlog.next_ticket):
+                if self.is_idle():
+                    self.progress_time = time.monotonic()
+                self._handed, self._handed_ticket = self._handed + 1, tickets.stop
+                self._jobs.put(partial(self._process, self.attempt, tickets))
+
+    def give_turns(self) -> None:
+        """A loop of pure Python leaves the thread the interpreter lock only every 5 ms.
+
+        That is too seldom to keep up. These are turns, not waits: if the thread is blocked, they
+        return at once.
+        """
+        for _ in range(min((self._handed - self._done) // _WRITES_FOR_A_TURN, _MAX_TURNS)):
+            time.sleep(0)
+
+    def is_idle(self) -> bool:
+        return self._done == self._handed
+
+    def submit(self, job: Callable[[], object]) -> threading.Event:
+        """Run `job` on the thread after all that is queued. The event says that it has run."""
+        done = threading.Event()
+        self._jobs.put(job)
+        self._jobs.put(done.set)
+        return done
+
+    def wait_for(self, done: threading.Event, deadline: float) -> bool:
+        """Give up early on a back end that keeps failing."""
+        while not done.wait(min(0.05, deadline - time.monotonic())):
+            if self.retry.stuck or time.monotonic() >= deadline:
+                return False
+        return True
+
+    def wait_until_open(self) -> None:
+        """For at most `open_wait_s`, and no longer than the first failure."""
+        done, deadline = self.submit(lambda: None), time.monotonic() + self.open_wait_s
+        while not (done.wait(0.01) or self.retry.error or time.monotonic() > deadline):
+            pass
+
+    def start_flush(self) -> threading.Event:
+        self.retry.hurry()
+        return self.submit(self._make_durable)
+
+    def flush(self, deadline: float, started: threading.Event | None = None) -> bool:
+        """Whether all that was handed over is durable, and none was lost since the last flush."""
+        if self.is_closing:
+            return bool(self._closed_cleanly)
+        if not self.wait_for(started or self.start_flush(), deadline):
+            return False
+        lost_before, self._losses_at_flush = self._losses_at_flush, self.losses.total
+        return self._failure is None and lost_before == self._losses_at_flush
+
+    def begin_close(self, ending: Ending, deadline: float) -> None:
+        self._deadline = min(self._deadline, deadline)
+        with self._lock:
+            if not self.is_closing:
+                self.hand_over()
+                self.is_closing = self.retry.closing = True
+                self.retry.hurry()
+                for job in (self._make_durable, partial(self._release, ending), None):
+                    self._jobs.put(job)
+
+    def wait_until_closed(self) -> bool:
+        """Report every loss, and say whether there was none. Past the deadline, nothing is sent."""
+        if self._closed_cleanly is None:
+            self._thread.join(max(self._deadline - time.monotonic(), 0))
+            timed_out, gave_up = self._thread.is_alive(), self.retry.abandoned
+            self.retry.abandoned = True
+            error = self.retry.error
+            cause = describe(error) if error else "it timed out" if timed_out else None
+            missing = self._missing(cause if timed_out or gave_up else None)
+            self._closed_cleanly = not missing
+            if missing:
+                remedy = self.remedy() if timed_out or gave_up or self._failure else ""
+                logger.warning(
+                    f"{self.label} did not deliver {'; '.join(missing)}. {remedy}".strip()
+                )
+        return self._closed_cleanly
+
+    def forget(self) -> None:
+        """In a forked child, which has no thread, and must write nothing."""
+        self.is_closing = self._closed_cleanly = True
+
+    def _missing(self, why_unfinished: str | None) -> list[str]:
+        if not self.keeps_events:
+            return []
+        missing = self.losses.describe()
+        if why_unfinished:
+            with self._lock:
+                count = self.backlog.count() + _count(self._in_flight)
+            what = f"its last {events(count)}, up to iteration {self._last_iteration}"
+            missing.append(f"{what if count else 'all that it had started on'} ({why_unfinished})")
+        if self._failure:
+            missing.append(f"all that it was given ({describe(self._failure)})")
+        return missing
+
+    # The thread's loop
+
+    def _work(self) -> None:
+        while (job := self._jobs.get()) is not None:
+            try:
+                job()
+            except Abandoned:
+                pass
+            except BaseException as error:
+                self._notices.warn_once(type(error), f"{self.label}: {describe(error)}")
+            del job  # or the last chunks would stay in memory while the thread waits
+
+    def _process(self, attempt: Attempt, tickets: range) -> None:
+        with self._lock:
+            if self.retry.abandoned:
+                return
+            self._in_flight = taken = self.backlog.take(tickets)
+        try:
+            self.process(attempt, [chunk for each in taken if (chunk := self._in_memory(each))])
+        except Abandoned:
+            raise
+        except BaseException as error:
+            which = f"the write at iteration {taken[-1].iteration}" if taken else "a write"
+            self.losses.add(_count(taken), describe(error), which)
+        self._in_flight = []
+        self._done, self.progress_time = self._done + 1, time.monotonic()
+
+    def _in_memory(self, held: Chunk | Recorded) -> Chunk | None:
+        if isinstance(held, Chunk):
+            return held
+        which = f"the events up to iteration {held.iteration}"
+        try:
+            chunk = self.retry.run(partial(held.file.read_back, held.number), tries=TRIES)
+        except Exception as error:
+            self.losses.add(held.events, describe(error), which)
+            return None
+        self.losses.add(max(held.media - len(chunk.media), 0), "the record lacks them", which)
+        return chunk if self.takes_media else chunk.without_media()
+
+    def _make_durable(self) -> None:
+        try:
+            self.make_durable()
+        except Abandoned:
+            raise
+        except BaseException as error:
+            self._failure = error.with_traceback(None)
+        else:
+            self._failure = None
+
+    def _release(self, ending: Ending) -> None:
+        try:
+            self.release(ending)
+        except BaseException as error:
+            self._failure = error
+
+
+class Watcher(Worker):
+    """Looks at every scalar as soon as it has been cut, and keeps none."""
+
+    takes_media = keeps_events = False
+
+    def wants(self, buffer: Buffer) -> bool:
+        """Whether there is any need to look."""
+        return True
+
+    def receive(self, chunk: Chunk) -> None:
+        if self.attempt and self.wants(self.attempt.run.buffer):
+            super().receive(chunk)
+            if self.attempt.is_confirmed:
+                self.hand_over()
+
+
+def _count(taken: list[Chunk | Recorded]) -> int:
+    return sum(each.count() if isinstance(each, Chunk) else each.events for each in taken)
+
+
+def _forget_in_child() -> None:
+    for worker in _workers:
+        worker.forget()
+
+
+in_forked_children(_forget_in_child)

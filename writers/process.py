@@ -1,0 +1,35 @@
+"""This process: which one of a distributed job it is, and what it does as it exits."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+
+_exit_handlers: set[Callable[[], None]] = set()
+
+
+def get_rank() -> int:
+    """From torch.distributed or, before that is set up, from torchrun's variables."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank()
+    return int(os.environ.get("RANK") or 0) if "WORLD_SIZE" in os.environ else 0
+
+
+def get_world_size() -> int:
+    """1 until torch.distributed is set up."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_world_size()
+    return 1
+
+
+def run_first_at_exit(*handlers: Callable[[], None]) -> None:
+    """Register exit handlers, and put all of ours ahead of other libraries' again.
+
+    They run newest first, so call this after starting a library that has one.
+    """
+    _exit_handlers.update(handlers)
+    for handler in list(_exit_handlers):
+        atexit.unregister(handler)
+        atexit.register(handler)

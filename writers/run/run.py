@@ -1,0 +1,342 @@
+"""`Run`: what stands between a storage and its workers. Every way in has one."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from writers.events import current
+from writers.events.chunk import Chunk, Reason
+from writers.events.storage import EventStorage, buffer_of
+from writers.locks import in_forked_children
+from writers.notices import describe, logger
+from writers.pipeline import schedule
+from writers.pipeline.attempt import Attempt
+from writers.pipeline.recorder import Recorder, Recording
+from writers.pipeline.worker import Watcher, Worker
+from writers.ranks import Side, join_ranks
+from writers.record.facts import Ending
+from writers.run import exits
+from writers.run.folder import Folder, own_folder
+
+_runs: "WeakSet[Run]" = WeakSet()
+
+
+@dataclass(eq=False)
+class Output:
+    """One item of a run's schedule: a worker, an `EventWriter`, or the second around the first."""
+
+    worker: Worker | None = None
+    writer: Any = None
+
+
+class Run:
+    """Owns a folder, the ranks, one schedule and the workers of one storage.
+
+    An entry point makes one, calls `start`, and ends it with `close`. A storage that only has
+    writers made by hand gets one from `of`, which owns nothing but the list of their workers.
+    """
+
+    def __init__(self, storage: EventStorage) -> None:
+        self.storage, self.buffer = storage, buffer_of(storage)
+        self.start_iter: int | None = max(self.buffer.start_iter, 0)
+        self.schedule: schedule.Schedule[Output] = schedule.Schedule()
+        self.config: str | None = None
+        self.folder: Path | None = None
+        self.record: Recording | None = None
+        self.fetch: Callable[[], None] = lambda: None  # puts what another storage has taken
+        self.error: BaseException | None = None
+        self.has_exited = self.is_closed = False
+        self._workers: list[Worker] = []
+        self._ranks: Side | None = None
+        self._until_closed = ExitStack()
+        self._handled_error = sys.exc_info()[1]
+        self._clock: threading.Event | None = None  # stops the thread that acts by time
+        self.buffer.receiver = self
+        _runs.add(self)
+
+    @staticmethod
+    def of(storage: EventStorage) -> "Run":
+        receiver = buffer_of(storage).receiver
+        return receiver if isinstance(receiver, Run) else Run(storage)
+
+    def start(self, folder: Folder | None = None, ranks: str | None = None) -> "Run":
+        """Take the folder, and join the other ranks under the label `ranks`."""
+        with ExitStack() as stack:
+            if folder:
+                stack.enter_context(own_folder(folder, self.start_iter != 0))
+                self.config, self.folder = folder.config, Path(folder.path).expanduser()
+            if ranks and (side := join_ranks(self.buffer, ranks)):
+                self._ranks = side
+                stack.callback(side.close)
+            self._until_closed, self.is_closed = stack.pop_all(), False
+        exits.register(self)
+        return self
+
+    # Workers
+
+    def attach(self, worker: Worker, for_good: bool = True) -> None:
+        """From now on the worker gets every chunk, and first those since the last write."""
+        with self.buffer.lock:
+            if worker not in self._workers:
+                written_at = self.buffer.written_at
+                joins_late = self.start_iter and written_at is not None
+                worker.begin(
+                    Attempt(self, (written_at or 0) + 1 if joins_late else self.start_iter)
+                )
+                if isinstance(worker, Recorder) and not (self.record and self.record.is_healthy()):
+                    self.record = worker.recording
+                self._workers = [*self._workers, worker]
+                for chunk in self.buffer.unwritten():
+                    worker.receive(chunk)
+        if for_good and worker.attempt and not worker.attempt.is_confirmed:
+            worker.confirm()
+            if worker.open_wait_s:
+                worker.wait_until_open()
+        if isinstance(worker, Recorder) or self.schedule.by_time:
+            self._start_clock()
+
+    def detach(self, worker: Worker, last_write: bool = True) -> None:
+        if worker in self._workers:
+            if last_write:
+                self.cut("close")
+            with self.buffer.lock:
+                self._workers = [each for each in self._workers if each is not worker]
+            if last_write:
+                worker.hand_over()
+
+    def add(self, output: Output, period: int) -> None:
+        """Put an output on the schedule."""
+        self.schedule.add(output, period)
+        if output.worker:
+            output.worker.period = period
+            self.attach(output.worker)
+
+    def watch(self, watcher: Watcher) -> Output:
+        """Add a worker that needs no writes. It is closed with the run, or by `close_outputs`."""
+        self.add(output := Output(watcher), schedule.NEVER)
+        return output
+
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
+    def receive(self, chunk: Chunk) -> None:
+        for worker in self._workers:
+            worker.receive(chunk)
+        if self.is_closed and self.config is not None and chunk.has_events and not self._workers:
+            self.buffer.notices.warn_once("closed", "The run is closed: later puts go nowhere.")
+
+    def wait_for_room(self) -> None:
+        """For a healthy record that has fallen far behind: slower is better than lost."""
+        if record := self.record:
+            recorder = record.recorder
+            while recorder.backlog.nbytes > self.buffer.max_bytes and record.is_healthy():
+                if recorder.is_idle():
+                    return
+                time.sleep(0.002)
+
+    # Writes
+
+    def cut(self, reason: Reason) -> None:
+        self.fetch()
+        self.buffer.cut(reason)
+
+    def write_due(self, iteration: int, among: Sequence[Output] | None = None) -> None:
+        """At the end of an iteration: write the outputs whose period ends with it."""
+        self.buffer.has_loop = True
+        if due := self.schedule.due(iteration):
+            self.write(due if among is None else [each for each in due if each in among])
+
+    def reach(self, iteration: int) -> None:
+        """For a loop that tells its iteration now and then, rather than stepping the storage."""
+        if self.schedule.passes(iteration):
+            self.write_everything()
+
+    def write(self, outputs: Sequence[Output]) -> None:
+        """Writers on the caller's thread come first, since the printer puts ``eta_seconds``."""
+        self._call_writers([output.writer for output in outputs if output.writer])
+        self.hand_over([each.worker for each in outputs if each.worker and not each.writer])
+
+    def write_everything(self) -> None:
+        self._call_writers([output.writer for output in self.schedule.outputs if output.writer])
+        self.write_in_background()
+
+    def write_in_background(self) -> None:
+        """Any thread may call this."""
+        self.hand_over(self._workers)
+
+    def hand_over(self, workers: Sequence[Worker]) -> None:
+        """One write: cut a chunk, and have these workers start on all that they have received."""
+        if workers:
+            self.cut("write")
+        for worker in workers:
+            if isinstance(worker, Recorder):
+                worker.confirm()  # it gathers the writes of a few seconds by itself
+            else:
+                worker.hand_over()
+            worker.give_turns()
+
+    def write_by_time(self, until_stepped: bool = False) -> None:
+        """Also write every few seconds: for good, or until a loop steps the storage."""
+        if self.schedule.by_time is None:
+            self.schedule.by_time = lambda: not (until_stepped and self.buffer.is_stepped)
+            self._start_clock()
+
+    def _call_writers(self, writers: list[Any]) -> None:
+        """A hand-written writer reads from the current storage. One that raises stops nothing."""
+        if writers and current.entered_here() is not self.storage:
+            current.push(self.storage)
+            try:
+                return self._call_writers(writers)
+            finally:
+                current.pop(self.storage)
+        for writer in writers:
+            try:
+                writer.write()
+            except Exception as error:
+                self.buffer.notices.warn_once(
+                    (id(writer), type(error)),
+                    f"{type(writer).__name__} failed; training goes on. {describe(error)}",
+                )
+
+    def _start_clock(self) -> None:
+        with self.buffer.lock, suppress(RuntimeError):  # no thread can start at interpreter exit
+            if self._clock is None:
+                self._clock = stop = threading.Event()
+                threading.Thread(
+                    target=self._tick, args=[stop], name="writers-clock", daemon=True
+                ).start()
+
+    def _tick(self, stop: threading.Event) -> None:
+        while not stop.wait(schedule.TICK_S):
+            with self.buffer.lock:
+                if not self._workers:
+                    self._clock = None
+                    return
+            try:
+                self._act_by_time()
+            except Exception as error:
+                self.buffer.notices.warn_once("clock", f"A timed write failed. {describe(error)}")
+
+    def _act_by_time(self) -> None:
+        self.fetch()
+        if self.schedule.by_time and self.schedule.by_time() and self.buffer.has_unkept_events():
+            self.write_in_background()
+        if recorders := self._recorders():
+            self.buffer.cut("time")
+        for recorder in recorders:
+            recorder.tick()
+
+    def _recorders(self) -> list[Recorder]:
+        return [worker for worker in self._workers if isinstance(worker, Recorder)]
+
+    # Making things safe
+
+    def flush(self, timeout: float) -> bool:
+        """`EventStorage.flush`. Any back end can be refilled from the record, so that will do."""
+        if self.buffer.lock.is_interrupted():
+            logger.warning(
+                "flush() has interrupted a write from a signal handler, and does nothing."
+            )
+            return False
+        deadline = time.monotonic() + timeout
+        self.cut("checkpoint")
+        keepers: list[Worker] = [*self._recorders()]
+        keepers = keepers or [each for each in self._workers if each.keeps_events]
+        awaited = [*keepers, *(each for each in self._workers if each.gates_checkpoints)]
+        for worker in awaited:
+            worker.hand_over()
+        started = [(worker, worker.start_flush()) for worker in awaited]
+        if missing := [worker for worker, done in started if not worker.flush(deadline, done)]:
+            names = ["the record" if isinstance(each, Recorder) else each.label for each in missing]
+            logger.warning(
+                f"Going on at iteration {self.buffer.iteration} without {' and '.join(names)} "
+                "being whole: a resume from here may leave a gap."
+            )
+        return not missing and (bool(keepers) or not self.buffer.has_unkept_events())
+
+    def save(self, signal_name: str, deadline: float) -> None:
+        """Before the user's signal handler, which may end the process. With no deadline, start."""
+        if not deadline:
+            self.write_in_background()
+            for recorder in self._recorders():
+                recorder.note(signal=signal_name)
+        self.flush_workers(deadline)
+
+    def flush_workers(self, deadline: float) -> None:
+        """Wait until every back end has made safe what it has been handed."""
+        for worker, done in [(worker, worker.start_flush()) for worker in self._workers]:
+            worker.wait_for(done, deadline)
+
+    # The end
+
+    def storage_exited(self, error: BaseException | None) -> None:
+        self.error, self.has_exited = error, True
+
+    def ending(self) -> Ending:
+        """How the run is ending, by the exception that is on its way, if any."""
+        error = self.error or sys.exc_info()[1]
+        return Ending.of(None if error is self._handled_error else error)
+
+    def begin_close(
+        self, ending: Ending | None, deadline: float, among: Iterable[Output] | None = None
+    ) -> None:
+        workers = [
+            o.worker for o in (self.schedule.outputs if among is None else among) if o.worker
+        ]
+        for worker in workers:
+            self.detach(worker)
+            worker.begin_close(ending or self.ending(), deadline)
+        if self._ranks and among is None:
+            self._ranks.begin_close(deadline)
+
+    def close_outputs(
+        self, outputs: Sequence[Output], timeout: float = exits.CLOSE_TIMEOUT_S
+    ) -> bool:
+        """Write what is left, within one deadline. Says whether every worker delivered all."""
+        self.schedule.remove(outputs)
+        self._call_writers([each.writer for each in outputs if not each.worker])
+        self.begin_close(None, time.monotonic() + timeout, outputs)
+        for writer in (output.writer for output in outputs if output.writer):
+            try:
+                writer.close()
+            except Exception as error:
+                logger.warning(f"{type(writer).__name__} failed to close. {describe(error)}")
+        return all([each.worker.wait_until_closed() for each in outputs if each.worker])
+
+    def close(self, timeout: float = exits.CLOSE_TIMEOUT_S) -> bool:
+        """Close the outputs on the schedule, leave the ranks, and unlock the folder."""
+        if self.is_closed:
+            return True
+        try:
+            with self._until_closed:
+                return self.close_outputs(self.schedule.outputs, timeout)
+        finally:
+            self.is_closed = True
+            if self.config is not None:
+                self.buffer.cut_at_bytes = 0  # so that a later put is noticed
+            exits.unregister(self)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def forget(self) -> None:
+        """In a forked child, which must write and close nothing of its parent's."""
+        self._workers, self._ranks, self.record, self._clock = [], None, None, None
+        self.buffer.across_ranks, self.config, self.is_closed = None, None, True
+
+
+def _forget_in_child() -> None:
+    for run in _runs:
+        run.forget()
+
+
+in_forked_children(_forget_in_child)

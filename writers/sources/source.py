@@ -1,0 +1,148 @@
+"""A stored run: its attempts, and the one history that they leave."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from writers.events.chunk import Chunk
+from writers.events.scalars import Scalars, join
+from writers.sources.restart import Key, Restart
+
+Wanted = Callable[[str], bool]
+
+
+class StoredAttempt(Protocol):
+    """A run from one start to its end or its kill."""
+
+    number: int
+    start_iter: int | None  # 0 if it is no resume, and None if the resume point isn't known
+    size: int  # in the units that `chunks` reports its progress in
+    knows_iterations: bool  # or else they are estimates, which no back end was given
+
+    def chunks(self, advance: Callable[[int], None] = ...) -> Iterator[Chunk]: ...
+
+    def scalars(self, is_wanted: Wanted) -> Iterator[Scalars]:
+        """The values of some names."""
+
+    def has_events(self) -> bool: ...
+
+    def last_iteration(self) -> int | None: ...
+
+
+class Survey(NamedTuple):
+    restarts: dict[int, Restart]  # by attempt, of those that are resumes
+    names: list[Key]  # in the order in which a live back end met them
+
+
+class Source:
+    """Several workers may read one at the same time."""
+
+    def __init__(self, attempts: Sequence[StoredAttempt] = ()) -> None:
+        self.attempts = attempts
+        self._survey: Survey | None = None
+        self._lock = threading.Lock()
+
+    def last_iteration(self) -> int | None:
+        """Where the history ends: at the last cut of the last attempt that put anything."""
+        last = next((each for each in reversed(self.attempts) if each.has_events()), None)
+        return last.last_iteration() if last else None
+
+    def survey(self) -> Survey:
+        """What a replay must know before it starts. It takes one pass, the first time."""
+        with self._lock:
+            if self._survey is None:
+                restarts, names = {}, dict[Key, None]()
+                for attempt in self.attempts:
+                    if attempt.start_iter != 0:
+                        restarts[attempt.number] = Restart(attempt.start_iter)
+                    for chunk in attempt.chunks():
+                        names.update(dict.fromkeys(_new_names(chunk, names)))
+                        if attempt.number in restarts:
+                            restarts[attempt.number].note(chunk)
+                self._survey = Survey(restarts, list(names))
+            return self._survey
+
+    def standing(
+        self, then: Restart | None = None, advance: Callable[[int], None] = lambda _: None
+    ) -> Iterator[tuple[StoredAttempt, Chunk]]:
+        """The chunks of each attempt, less what later attempts and `then` supersede."""
+        restarts = self.survey().restarts if len(self.attempts) > 1 else {}
+        for attempt in self.attempts:
+            later = [restart for number, restart in restarts.items() if number > attempt.number]
+            active = [restart for restart in (*later, then) if restart and restart.has_put]
+            for chunk in _what_stands(attempt.chunks(advance), active):
+                yield attempt, chunk
+
+    def scalars(self, is_wanted: Wanted, superseded: bool = False) -> list[tuple[int, Scalars]]:
+        """For each attempt, its number and the values of some names."""
+        found, later = [], list[Restart]()
+        for attempt in reversed(self.attempts):
+            scalars = join(list(attempt.scalars(is_wanted)))
+            chunk = Chunk.stored(scalars, (), ())
+            if later:
+                scalars = scalars.take(~np.any([each.covered_rows(chunk) for each in later], 0))
+            found.append((attempt.number, scalars))
+            if attempt.start_iter != 0 and not superseded and attempt is not self.attempts[0]:
+                later.append(Restart(attempt.start_iter, attempt.has_events()))
+                later[-1].note(chunk)
+        return found[::-1]
+
+
+def select(chunks: Iterable[Chunk], is_wanted: Wanted) -> Iterator[Scalars]:
+    """`StoredAttempt.scalars`, by reading everything."""
+    series, wanted = None, np.empty(0, bool)
+    for chunk in chunks:
+        scalars = chunk.scalars()
+        if scalars.series is not series:
+            series = scalars.series
+            wanted = np.array([is_wanted(each.name) for each in series], bool)
+        if wanted.any():
+            yield scalars.take(np.flatnonzero(wanted[scalars.ids]))
+
+
+def _what_stands(chunks: Iterator[Chunk], restarts: list[Restart]) -> Iterator[Chunk]:
+    """The writes that came after a superseded event, or after a resume point, are undone too."""
+    last_write = min([each.point for each in restarts if each.point is not None], default=None)
+    is_undone = False
+    for chunk in chunks:
+        if not restarts:
+            yield chunk
+            continue
+        gone = np.any([restart.covered_rows(chunk) for restart in restarts], 0)
+        media_gone = [
+            any(each.covers((e.name, e.kind), e.step, e.iteration) for each in restarts)
+            for e in chunk.media
+        ]
+        whole = (
+            int(gone.argmax()) if gone.any() else len(gone),
+            media_gone.index(True) if any(media_gone) else len(media_gone),
+        )
+        cuts = [
+            cut
+            for cut in ([] if is_undone else chunk.cuts)
+            if cut.scalars <= whole[0] and cut.media <= whole[1]
+            if last_write is None or cut.iteration <= last_write
+        ]
+        if len(cuts) < len(chunk.cuts):
+            is_undone = True
+            chunk = replace(chunk, cuts=cuts).select(~gone, [not each for each in media_gone])
+        yield chunk
+
+
+def _new_names(chunk: Chunk, known: dict[Key, None]) -> list[Key]:
+    """By the write that first had them, and within one write the scalars first."""
+    scalars = chunk.scalars()
+    keys = [(series.name, "scalar") for series in scalars.series]
+    media = [(event.name, event.kind) for event in chunk.media]
+    if all(key in known for key in keys + media):
+        return []
+    writes = np.array([cut[:2] for cut in chunk.cuts if cut.reason == "write"]).reshape(-1, 2)
+    present, rows = np.unique(scalars.ids, return_index=True)
+    scalar_writes = np.searchsorted(writes[:, 0], rows, "right").tolist()
+    media_writes = np.searchsorted(writes[:, 1], np.arange(len(media)), "right").tolist()
+    met = [*zip(scalar_writes, [keys[i] for i in present.tolist()], strict=True)]
+    met += zip(media_writes, media, strict=True)
+    return [key for _, key in sorted(met, key=lambda pair: pair[0])]
