@@ -19,7 +19,16 @@ Rules = Iterable[tuple[Rule, Rule]]
 
 
 class BaseRule:
-    """Keeps the name. As a condition it always holds. Also the base class of all rules."""
+    """The rule that keeps a name as it is, and the base class of all rules.
+
+    As an operation it shields names from later rules. As a condition it always holds::
+
+        rules = [(IsIn("/"), BaseRule()), (BaseRule(), Prefix("train"))]
+        JSONWriter("metrics.json", rules=rules)  # val/loss stays, and loss becomes train/loss
+
+    The first pair whose condition holds decides. Conditions combine with ``&``, ``|`` and ``~``.
+    For a rule of your own, subclass this and override ``__call__(name)``.
+    """
 
     def __call__(self, target: str) -> Any:
         return target
@@ -54,14 +63,25 @@ class _KeywordRule(BaseRule):
 
 
 class IsIn(_KeywordRule):
-    """Holds if the name contains `keyword`."""
+    """A condition that holds if the name contains `keyword`. Case matters.
+
+    For example::
+
+        IsIn("loss")("loss_mask")  # True
+    """
 
     def __call__(self, target: str) -> bool:
         return self.keyword in target
 
 
 class Glob(BaseRule):
-    """Holds if the whole name matches a shell pattern. ``*`` also matches ``/``."""
+    """A condition that holds if the whole name matches a shell pattern.
+
+    For example::
+
+        Glob("val/*")("val/bbox/AP")  # True, since * also matches /
+        Glob("loss")("loss_mask")  # False
+    """
 
     def __init__(self, pattern: str) -> None:
         self.pattern = _text(self, pattern)
@@ -71,7 +91,12 @@ class Glob(BaseRule):
 
 
 class Regex(BaseRule):
-    """Holds if a regular expression is found anywhere in the name."""
+    """A condition that holds if a regular expression is found anywhere in the name.
+
+    For example::
+
+        Regex("AP[0-9]+")("bbox/AP50")  # True
+    """
 
     def __init__(self, pattern: str) -> None:
         self.pattern = _regex(self, pattern)
@@ -81,21 +106,36 @@ class Regex(BaseRule):
 
 
 class Prefix(_KeywordRule):
-    """``name`` becomes ``keyword/name``."""
+    """An operation that puts `keyword` and a slash before the name.
+
+    For example::
+
+        Prefix("train")("loss")  # 'train/loss'
+    """
 
     def __call__(self, target: str) -> str:
         return f"{self.keyword}/{target}"
 
 
 class Suffix(_KeywordRule):
-    """``name`` becomes ``name/keyword``."""
+    """An operation that puts a slash and `keyword` after the name.
+
+    For example::
+
+        Suffix("train")("loss")  # 'loss/train'
+    """
 
     def __call__(self, target: str) -> str:
         return f"{target}/{self.keyword}"
 
 
 class Replace(BaseRule):
-    """Replaces every match of a regular expression, as `re.sub` does."""
+    """An operation that replaces every match of a regular expression, as `re.sub` does.
+
+    For example::
+
+        Replace("^loss_", "loss/")("loss_mask")  # 'loss/mask'
+    """
 
     def __init__(self, pattern: str, replacement: str) -> None:
         self.pattern = _regex(self, pattern, _text(self, replacement))
@@ -106,7 +146,12 @@ class Replace(BaseRule):
 
 
 class Drop(BaseRule):
-    """Leaves the event out of this writer."""
+    """An operation that leaves the event out of this writer. Other writers still get it.
+
+    For example::
+
+        JSONWriter("metrics.json", rules=[(Glob("debug_*"), Drop())])
+    """
 
     def __call__(self, target: str) -> None:
         return None

@@ -69,12 +69,28 @@ class _Config(CfgNode):
 
 
 def get_cfg() -> CfgNode:
-    """The defaults, in a yacs config that merges values as people type them."""
+    """A new yacs config with the defaults: ``WRITERS``, ``WANDB`` and the example job's keys::
+
+        cfg = get_cfg()
+        cfg.merge_from_list(["writers.backends", "json,record", "WRITERS.PERIOD=1e2"])
+        cfg.WRITERS.BACKENDS, cfg.WRITERS.PERIOD  # (['json', 'record'], 100)
+
+    Its `merge_from_list` and `merge_from_file` are more forgiving than yacs's own: a key may be in
+    lower case, and a value is converted to the type of its default.
+    """
     return add_writers_config(_Config(_JOB))
 
 
 def add_writers_config(cfg: CfgNode) -> CfgNode:
-    """Add ``WRITERS`` and ``WANDB`` to any yacs config. Keys that it has stay as they are."""
+    """Add the ``WRITERS`` and ``WANDB`` sections to your own yacs config, and return it::
+
+        cfg = detectron2.config.get_cfg()
+        add_writers_config(cfg)
+        cfg.merge_from_file("config.yaml")  # may now set WRITERS.PERIOD or WANDB.PROJECT
+
+    `cfg` is changed in place, and the keys that it already has keep their values. Register any back
+    end of your own before this call, so that it gets a section in ``WRITERS``.
+    """
     _add_missing(cfg, {"WRITERS": WRITERS, "WANDB": WANDB})
     cfg.WANDB.set_new_allowed(True)
     for name in added_backends().keys() - set(BUILT_IN_BACKENDS):

@@ -13,9 +13,18 @@ from writers.process import get_rank
 
 
 def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
-    """Start a W&B run from ``cfg.WANDB``, on the main process only. `cfg` is not changed.
+    """Start a W&B run from ``cfg.WANDB``, for a `WandbWriter` to join later::
 
-    `args` is detectron2's parsed command line. If W&B is down, `WandbWriter` starts the run later.
+        cfg.WANDB.PROJECT = "segmentation"
+        setup_wandb(cfg, args)  # with --config-file configs/r50.yaml, the run is named r50.yaml
+
+    It does nothing on ranks other than 0, or if a run is already active. If W&B can't be reached,
+    it warns, and `WandbWriter` starts the run later. `cfg` is not changed.
+
+    Args:
+        args: detectron2's parsed command line. Its `config_file` names the run, after
+            ``WANDB.NAME`` if that is set. With its `resume` and a checkpoint in ``OUTPUT_DIR``,
+            the folder's earlier W&B run is continued.
     """
     if get_rank() != 0:
         return

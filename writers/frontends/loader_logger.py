@@ -13,13 +13,24 @@ _FLUSH_TIMEOUT_S = 60
 
 
 class LoaderLogger(FrontEnd):
-    """Gives each loader a TensorBoard sub-run. Elsewhere its names start with ``loader_key/``.
+    """Logs in Catalyst's style: by loader, and by scope, such as a batch or an epoch::
 
-    The step counts are Catalyst's keywords, or the attributes of its `runner`. Its other keywords
-    are accepted and not used.
+        with LoaderLogger("output/run") as logger:
+            logger.log_metrics({"loss": 0.9}, "batch", "train", global_sample_step=32)
+            logger.log_metrics({"loss": 0.8}, "loader", "valid", global_epoch_step=1)
+
+    In TensorBoard each loader is a sub-run, so the loaders share a chart. The other back ends get
+    the full names, here ``train/loss/batch`` and ``valid/loss/epoch``.
+
+    The counts come from the keywords `global_sample_step`, `global_epoch_step` and
+    `global_batch_step`, or from the attributes of a Catalyst runner passed as `runner=`.
+    Catalyst's other keywords are accepted and ignored.
 
     Args:
+        log_dir: the folder of a run of its own. Without it, the current storage gets the events.
         use_logdir_postfix: keep TensorBoard's files in the sub-folder ``tensorboard``.
+        run_options: with `log_dir`: `backends`, `period`, `start_iter` and `cfg`, as `open_run`
+            takes them.
     """
 
     def __init__(
@@ -34,7 +45,12 @@ class LoaderLogger(FrontEnd):
     def log_metrics(
         self, metrics: Mapping[str, Any], scope: str, loader_key: str | None = None, **steps: Any
     ) -> None:
-        """``batch`` goes to ``name/batch`` by sample, and the other scopes to ``name/epoch``."""
+        """Log a dict of numbers. `scope` decides their names and their x-axis.
+
+        - ``batch``: ``{loader_key}/{key}/batch``, against `global_sample_step`.
+        - ``loader``: ``{loader_key}/{key}/epoch``, against `global_epoch_step`.
+        - ``epoch``, ``stage``, ``experiment``: ``_epoch_/{key}/epoch``, against the epoch too.
+        """
         one_of("scope", scope, ("batch", "loader", "epoch", "stage", "experiment"))
         run, axis, x = self._place(scope, loader_key, steps)
         if scope == "batch":
@@ -58,13 +74,17 @@ class LoaderLogger(FrontEnd):
         loader_key: str | None = None,
         **steps: Any,
     ) -> None:
+        """Log an image as ``{loader_key}/{tag}/{scope}``, on the x-axis of the scope's metrics.
+
+        For a scope other than ``batch`` or ``loader``, ``_epoch_`` stands in for the loader.
+        """
         run, axis, x = self._place(scope, loader_key, steps)
         name = f"{run}/{tag}/{scope}"
         with self._at(name, axis, x, sub_run=True) as storage:
             storage.put_image(name, image)
 
     def flush_log(self) -> None:
-        """Write, and wait until that is durable."""
+        """Write what has been logged, and wait until a kill could no longer lose it."""
         self._write()
         if self._own_run:
             self._own_run.flush_workers(time.monotonic() + _FLUSH_TIMEOUT_S)
@@ -72,7 +92,10 @@ class LoaderLogger(FrontEnd):
             self._run.storage.flush()
 
     def close_log(self, scope: str | None = None) -> None:
-        """Catalyst calls this after each stage too, so only None and ``experiment`` close."""
+        """Close the logger if `scope` is None or ``"experiment"``.
+
+        Other scopes do nothing, because Catalyst also calls this after each stage.
+        """
         if scope in (None, "experiment"):
             self.close()
 

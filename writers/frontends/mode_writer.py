@@ -19,14 +19,24 @@ _KINDS = "scalar image images figure audio text histogram table pr_curve embeddi
 
 
 class ModeWriter(FrontEnd):
-    """`SummaryWriter`'s methods, with the step and the mode set beforehand.
+    """`SummaryWriter`'s methods, for loops that set the step and the mode once and then log::
 
-    Each mode has an x-axis of its own. Every method takes its value as `data=` too.
+        with ModeWriter("{name}/{mode}", log_dir="output/run") as writer:
+            for step, batch in enumerate(loader):
+                writer.set_step(step, "train")
+                writer.add_scalar("loss", train_step(batch))  # shown as loss/train
+
+    Each mode has an x-axis of its own, and every value is shown unsmoothed. An ``add_`` method
+    logs at the mode's latest step or, if the mode has had no step, at the epoch. `global_step=` and
+    `walltime=` override the place and the time, and the value may be passed as `data=`.
 
     Args:
-        name_format: how a tag and the mode make a name, such as ``"{name}/{mode}"``.
+        name_format: how a tag and the mode make a name.
+        log_dir: the folder of a run of its own. Without it, the current storage gets the events.
         mode_exempt: kinds whose names take no mode, such as ``("histogram", "embedding")``.
-        enabled: False makes every method do nothing.
+        enabled: with False, nothing is logged or saved.
+        run_options: with `log_dir`: `backends`, `period`, `start_iter` and `cfg`, as `open_run`
+            takes them.
     """
 
     def __init__(
@@ -57,7 +67,10 @@ class ModeWriter(FrontEnd):
         super().__init__(log_dir if enabled else None, run_options if enabled else {})
 
     def set_step(self, step: int, mode: str = "train") -> None:
-        """Also logs ``steps_per_sec``, from the second step in a row of one mode."""
+        """Set the step and the mode of what is logged next.
+
+        If the step has advanced within one mode and epoch, this also logs ``steps_per_sec``.
+        """
         started, steps_done = self._step_start, step - self.step
         is_same_mode, now = mode == self.mode, time.perf_counter()
         self.step, self.mode, self._steps[mode], self._step_start = step, mode, step, now
@@ -68,12 +81,17 @@ class ModeWriter(FrontEnd):
                 self.add_scalar("steps_per_sec", steps_done / (now - started))
 
     def set_epoch(self, epoch: int, mode: str = "train") -> None:
-        """Logs ``second_per_epoch`` of the epoch and mode that end here. `close` ends the last."""
+        """Start an epoch in a mode. `stats` files the scalars that follow under the two.
+
+        This logs how long the previous epoch took, as ``second_per_epoch``. `close` does that for
+        the last epoch.
+        """
         self._end_epoch()
         self.epoch, self.mode, self._step_start = epoch, mode, None
         self._epoch_start = epoch, mode, time.perf_counter()
 
     def add_scalar(self, tag: str, scalar_value: Any = None, *place: Any, **options: Any) -> None:
+        """Log a number or a one-element tensor, and keep it in `stats` as the tag's last value."""
         if self._enabled:
             value = options.pop("data", scalar_value)
             self._put("scalar", tag, [value], place, options)
@@ -82,7 +100,12 @@ class ModeWriter(FrontEnd):
     def add_scalars(
         self, tag: str | None = None, values: Any = None, *place: Any, **options: Any
     ) -> None:
-        """Each value is named ``{name}_{tag}``, and then takes the mode."""
+        """Log each number of a dict under its key followed by the tag.
+
+        For example::
+
+            writer.add_scalars("loss", {"box": 0.3, "mask": 0.5})  # box_loss_train, mask_loss_train
+        """
         tag = options.pop("main_tag", tag)
         values = options.pop("data", options.pop("tag_scalar_dict", values))
         if self._enabled and not isinstance(values, Mapping):
@@ -91,6 +114,7 @@ class ModeWriter(FrontEnd):
             self.add_scalar(f"{name}_{tag}", value, *place, **options)
 
     def add_image(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
+        """Log a CHW, HWC or HW image. The order is inferred, unless `dataformats=` names it."""
         if self._enabled:
             image = _arrange(
                 options.pop("data", img_tensor), options.pop("dataformats", None), "CHW"
@@ -98,6 +122,7 @@ class ModeWriter(FrontEnd):
             self._put("image", tag, [image], place, options)
 
     def add_images(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
+        """Log a batch of images, shown together. `dataformats=` names the axes, as in ``NHWC``."""
         if self._enabled:
             batch = _arrange(
                 options.pop("data", img_tensor), options.pop("dataformats", None), "NCHW"
@@ -112,6 +137,7 @@ class ModeWriter(FrontEnd):
         close: bool = True,
         **options: Any,
     ) -> None:
+        """Log a matplotlib figure or a list of them, and close each unless `close` is False."""
         if self._enabled:
             figures = options.pop("data", figure)
             for each in figures if isinstance(figures, list) else [figures]:
@@ -127,11 +153,13 @@ class ModeWriter(FrontEnd):
         sample_rate: int = 44100,
         **options: Any,
     ) -> None:
+        """Log mono or stereo samples: floats in [-1, 1], or int16. `sample_rate` is in hertz."""
         self._put(
             "audio", tag, [options.pop("data", snd_tensor), sample_rate], (global_step,), options
         )
 
     def add_text(self, tag: str, text_string: Any = None, *place: Any, **options: Any) -> None:
+        """Log a string. It is shown as typed, and not as Markdown."""
         self._put("text", tag, [options.pop("data", text_string)], place, options)
 
     def add_histogram(
@@ -142,13 +170,18 @@ class ModeWriter(FrontEnd):
         bins: int | str | None = None,
         **options: Any,
     ) -> None:
-        """The name of a binning method, such as ``"auto"``, gives 64 equal bins."""
+        """Log the distribution of an array of any shape, in `bins` bins of equal width.
+
+        There are 64 by default, and also if `bins` names a method such as ``"auto"``. `max_bins=`
+        takes the place of `bins`.
+        """
         count = options.pop("max_bins", None) or (
             64 if bins is None or isinstance(bins, str) else bins
         )
         self._put("histogram", tag, [options.pop("data", values), count], (global_step,), options)
 
     def add_table(self, tag: str, table: Any = None, *place: Any, **options: Any) -> None:
+        """Log a DataFrame, or a list of dicts such as ``[{"class": "cat", "AP": 41.2}]``."""
         self._put("table", tag, [options.pop("data", table)], place, options)
 
     def add_pr_curve(
@@ -160,12 +193,21 @@ class ModeWriter(FrontEnd):
         num_thresholds: int = 127,
         **options: Any,
     ) -> None:
-        """`data=` is the pair of labels and predictions."""
+        """Log precision against recall, from binary labels and predictions in [0, 1].
+
+        `data=` takes the pair ``(labels, predictions)``.
+        """
         pair = options.pop("data", (labels, predictions))
         self._put("pr_curve", tag, [*pair, num_thresholds], (global_step,), options)
 
     def add_embedding(self, *arguments: Any, **options: Any) -> None:
-        """Takes ``(tag, mat, metadata)`` like the other methods, or `SummaryWriter`'s order."""
+        """Log N x D vectors, with an optional label for each.
+
+        Both of these orders work::
+
+            writer.add_embedding("words", vectors, labels)  # the tag first, as in the other methods
+            writer.add_embedding(vectors, labels, tag="words")  # as in SummaryWriter
+        """
         has_tag = arguments and isinstance(arguments[0], str)
         order = ("tag", "mat", "metadata") if has_tag else ("mat", "metadata")
         if len(arguments) > len(order):
@@ -177,20 +219,30 @@ class ModeWriter(FrontEnd):
 
     @property
     def stats(self) -> dict[int, dict[str, dict[str, float]]]:
-        """``stats[epoch][mode][name]`` is the last value. Reading it may wait for a device."""
+        """Each scalar's last value by epoch and mode, as in ``stats[0]["valid"]["loss"]``.
+
+        Reading it waits for any values that are still on a device.
+        """
         return self._stats.read()
 
     def dump_stats(self, path: PathLike | None = None) -> None:
-        """Save `stats` as JSON, atomically. The default is the file ``log`` in the run's folder."""
+        """Save `stats` as JSON, by default to the file ``log`` in the run's folder.
+
+        The file is replaced atomically, and only rank 0 writes it.
+        """
         if self._enabled and get_rank() == 0:
             self._stats.dump(Path(path) if path else self._own_path() / "log")
 
     def plot_stats(self, folder: PathLike | None = None) -> None:
-        """Draw one PNG per name, with a line per mode."""
+        """Save one PNG for each name in `stats`: its values by epoch, with a line for each mode.
+
+        `folder` is by default the run's. This needs matplotlib, and only rank 0 draws.
+        """
         if self._enabled and get_rank() == 0:
             self._stats.plot(Path(folder) if folder else self._own_path())
 
     def close(self) -> None:
+        """Log the last epoch's duration, write what is left, and close the run in `log_dir`."""
         self._end_epoch()
         super().close()
 

@@ -10,11 +10,22 @@ from writers.frontends.base import FrontEnd
 
 
 class ScalarPicker(FrontEnd):
-    """Picks scalars out of a batch and a model's outputs, and skips those that are None.
+    """Logs chosen scalars from each batch and from the model's outputs. Say once where they are::
+
+        with ScalarPicker({"size": "n"}, {"loss": 0}, log_dir="output/run") as pick:
+            for step, batch in enumerate(loader):
+                pick(step, batch, model(batch))  # size is batch["n"], loss is outputs[0]
+
+    A value of None is skipped, and a missing key raises `KeyError`. To average over micro-batches,
+    use `update` and `means`.
 
     Args:
         batch, outputs: for each name to log, its dict key or tuple index.
         writer: anything with ``add_scalar(name, value, step)``, to log to instead of a storage.
+        log_dir: the folder of a run of its own. With neither this nor `writer`, the current
+            storage gets the values.
+        run_options: with `log_dir`: `backends`, `period`, `start_iter` and `cfg`, as `open_run`
+            takes them.
     """
 
     def __init__(
@@ -47,7 +58,10 @@ class ScalarPicker(FrontEnd):
                 storage.put_scalar(name, value)
 
     def update(self, last_batch: Any = None, last_outputs: Any = None) -> None:
-        """Add one micro-batch to the averages. Values on a device are summed there."""
+        """Add one micro-batch's values to the averages that `means` returns. Nothing is logged.
+
+        Values on a device are summed there, so this doesn't wait for the device.
+        """
         for name, value in self._pick(last_batch, last_outputs).items():
             total, count = self._sums.get(name, (0.0, 0))
             if on_device(value) and value.numel() == 1:
@@ -62,7 +76,14 @@ class ScalarPicker(FrontEnd):
             self._sums[name] = total + number, count + 1
 
     def means(self, clear: bool = True) -> dict[str, float]:
-        """The averages since the last clearing. This is the one call that waits for a device."""
+        """Each name's average over the calls of `update`. With `clear`, the averages start again::
+
+            for loss in (1.0, 3.0):
+                pick.update({"n": 4}, (loss,))
+            pick.means()  # {'size': 4.0, 'loss': 2.0}
+
+        This waits for any sums that are on a device.
+        """
         means = {name: float(total) / count for name, (total, count) in self._sums.items()}
         if clear:
             self._sums = {}

@@ -18,9 +18,16 @@ __all__ = ["WritersLogger"]
 
 
 class WritersLogger(Logger):
-    """A `fit` from a checkpoint resumes the run in `log_dir`; one from the start moves it aside.
+    """Sends what a Lightning module logs to this library's back ends::
+
+        trainer = lightning.Trainer(logger=WritersLogger("output/run", backends=["tensorboard"]))
+        trainer.fit(model, loader)
+
+    A `fit` from a checkpoint resumes the run in `log_dir`, and a `fit` from the start moves that
+    run aside. A later `test` or `validate` adds to the run.
 
     Args:
+        log_dir: the run's folder. No ``version_N`` sub-folder is made in it.
         run_options: `backends`, `period` and `cfg`, as for `open_run`.
     """
 
@@ -35,7 +42,7 @@ class WritersLogger(Logger):
 
     @property
     def version(self) -> str:
-        """Empty, like `name`."""
+        """Empty, so that Lightning adds no ``version_N`` sub-folder to `save_dir`."""
         return ""
 
     @property
@@ -47,16 +54,19 @@ class WritersLogger(Logger):
 
     @property
     def storage(self) -> EventStorage:
-        """For images and other kinds. On other ranks it goes nowhere.
+        """The run's `EventStorage`, for images and the other kinds that ``self.log`` can't take::
 
-        It isn't called `experiment`, which Lightning reads before it is known if this is a resume.
+            self.logger.storage.put_image("sample", image)  # in a LightningModule
+
+        On ranks other than 0, what is put here is discarded. This property isn't called
+        `experiment`, because Lightning reads that before it is known whether a `fit` is a resume.
         """
         is_first = getattr(rank_zero_only, "rank", 0) == 0
         return self._follower.open().storage if is_first else EventStorage()
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Show each value as it is at `step`, which by default is the current iteration."""
+        """Put each value unsmoothed at `step`, which by default is the current iteration."""
         follower = self._follower
         run = follower.open()
         step = run.storage.iter if step is None else int(step)
@@ -66,13 +76,20 @@ class WritersLogger(Logger):
 
     @rank_zero_only
     def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *_: Any, **__: Any) -> None:
-        """They are put when the run opens, unless it is a resume, which has them already."""
+        """Put hyperparameters, or hold them until the run opens.
+
+        A resume drops the held ones, because its run has them already.
+        """
         self._follower.hparams |= vars(params) if isinstance(params, Namespace) else dict(params)
         if self._follower.run:
             self._follower.open()
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        """The one call that shows a logger its trainer, which knows whether this is a resume."""
+        """Log no graph, but add a callback that follows the model's trainer.
+
+        This is the only call in which Lightning lets a logger reach the trainer. The callback tells
+        the logger about resumes and checkpoints.
+        """
         trainer = getattr(model, "_trainer", None)
         if trainer and self._follower not in trainer.callbacks:
             trainer.callbacks.insert(0, self._follower)

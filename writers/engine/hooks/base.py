@@ -8,27 +8,43 @@ from writers.pipeline import schedule
 
 
 class HookBase:
-    """Called around the loop and around each step. `trainer` is a weak reference."""
+    """Code that a trainer runs around its loop and around each step. Override what you need::
+
+        class PutTemperature(HookBase):
+            def after_step(self):
+                self.trainer.storage.put_scalar("temperature", self.trainer.model.temperature)
+
+        trainer.register_hooks([PutTemperature()])
+
+    Attributes:
+        trainer: a weak reference to the trainer, set by `register_hooks`.
+    """
 
     trainer: Any = None
 
     def before_train(self) -> None:
-        pass
+        """Called once before the first step, when ``trainer.storage`` is ready for puts."""
 
     def before_step(self) -> None:
-        pass
+        """Called before each step. ``trainer.iter`` is the iteration that is about to run."""
 
     def after_backward(self) -> None:
-        pass
+        """Called when the gradients are ready and the optimiser has not yet used them."""
 
     def after_step(self) -> None:
-        pass
+        """Called after each step. ``trainer.iter`` is still the iteration that has just run."""
 
     def after_train(self) -> None:
-        """Also called after an exception."""
+        """Called once when training ends, even if it ends with an exception.
+
+        If the loop ran to its end, ``trainer.iter`` has reached ``trainer.max_iter``.
+        """
 
     def state_dict(self) -> dict[str, Any]:
-        """A hook that returns anything here must have `load_state_dict`."""
+        """What to save of this hook in the trainer's checkpoint. By default, nothing.
+
+        A hook that returns anything here must also define ``load_state_dict(state_dict)``.
+        """
         return {}
 
 

@@ -10,10 +10,20 @@ from writers.events.storage import EventStorage, pin
 
 
 class EvalHook(HookBase):
-    """Calls `eval_function` every `eval_period` iterations, if that isn't 0, and at the end.
+    """Runs an evaluation at intervals and at the end of training, and puts its results::
 
-    It returns a nested dict of numbers, or None. Each is kept at its own step, unsmoothed, under
-    its keys joined by slashes.
+        def evaluate():
+            return {"val": {"accuracy": 0.93}}  # put as val/accuracy
+
+        trainer.register_hooks([EvalHook(100, evaluate)])
+
+    Every result is shown at its own step, unsmoothed, whatever the writers' period is.
+
+    Args:
+        eval_period: how many iterations there are between evaluations. 0 leaves only the final one.
+        eval_function: returns a dict of numbers, which may be nested, or None. If it calls
+            ``model.eval()``, it must call ``model.train()`` before it returns.
+        eval_after_train: False skips the final evaluation.
     """
 
     def __init__(
@@ -27,10 +37,12 @@ class EvalHook(HookBase):
         self._eval_after_train = eval_after_train
 
     def after_step(self) -> None:
+        """Evaluate if a period ends with this step. The last step is left to `after_train`."""
         if is_due(self.trainer, self._period):
             self._evaluate()
 
     def after_train(self) -> None:
+        """Run the final evaluation, unless it is switched off or training stopped early."""
         if self._eval_after_train and is_complete(self.trainer):
             self._evaluate()
 

@@ -12,9 +12,16 @@ from writers.run.run import Output, Run
 
 
 class PeriodicWriter(HookBase):
-    """Writes every `period` iterations and at the last one, and closes the writers at the end.
+    """Makes writers write every `period` iterations and at the last, then closes them::
 
-    Without a `period`, each writer of `build_writers` goes by its own, and otherwise it is 20.
+        trainer.register_hooks([PeriodicWriter(build_writers(cfg))])
+
+    Register it after the hooks that put events, so that a write includes those of its own step.
+
+    Args:
+        writers: writers, or plain `Backend` objects.
+        period: one period for all the writers. Without it, a writer from `build_writers` keeps its
+            configured period, and other writers take the first such period in the list, or 20.
     """
 
     def __init__(self, writers: Iterable[EventWriter | Backend], period: int | None = None) -> None:
@@ -25,15 +32,18 @@ class PeriodicWriter(HookBase):
         self._outputs: list[Output] = []
 
     def before_train(self) -> None:
+        """Attach the writers to the trainer's storage, each with its period."""
         self._schedule()
 
     def after_step(self) -> None:
+        """Write with the writers whose period ends here or, at the last step, with all of them."""
         if self.trainer.iter == self.trainer.max_iter - 1:
             self._schedule().write(self._outputs)
         else:
             self._schedule().write_due(self.trainer.iter, self._outputs)
 
     def after_train(self) -> None:
+        """Write what is left and close the writers, waiting for their background work."""
         self._schedule().close_outputs(self._outputs)
         self._run = None
 

@@ -17,9 +17,17 @@ from writers.process import get_rank
 def build_monitors(
     cfg: Mapping[str, Any], val_loader: Callable[[], Iterable[Any]] | None = None
 ) -> list[HookBase]:
-    """Register these before `EvalHook`, so that a long evaluation doesn't count as a stall.
+    """Make the hooks that ``cfg.WRITERS.MONITORS`` switches on. By default there are none::
 
-    `val_loader()` makes the held-out batches for the validation loss. It is called once, if needed.
+        cfg.merge_from_list(["WRITERS.MONITORS.NORM_PERIOD", 20, "WRITERS.MONITORS.ALERTS", True])
+        trainer.register_hooks([*build_monitors(cfg), EvalHook(100, evaluate)])
+
+    Register them before `EvalHook`, so that a long evaluation doesn't count as a stall. Call this
+    on every rank: the validation loss runs on all of them, and the other monitors on rank 0 only.
+
+    Args:
+        val_loader: a function that returns the held-out batches. It is needed only if
+            ``VAL_LOSS_PERIOD`` is set, and is then called once.
     """
     on = Settings(cfg).monitors
     hooks: list[HookBase] = []

@@ -22,15 +22,23 @@ from writers.notices import logger
 
 
 class PeriodicWriter(engine.PeriodicWriter, HookBase):
-    """Works on any detectron2 trainer, and keeps each of its evaluations at its own step.
+    """A hook that runs this library's writers on any detectron2 trainer, without the mixin::
 
-    A writer of detectron2's own that goes to the same place as one of these is retired.
+        trainer.register_hooks([PeriodicWriter(build_writers(cfg))])
+
+    It takes the arguments of `writers.engine.PeriodicWriter`. Each of the trainer's evaluations is
+    shown at its own step. If one of detectron2's writers goes to the same file, folder or console
+    as one of these, it is closed and removed, so that nothing is written twice.
     """
 
     def __init__(self, writers: Iterable[Any], period: int | None = None) -> None:
         super().__init__(map(adapt, writers), period)
 
     def before_train(self) -> None:
+        """Attach the writers to the trainer's storage, and remove detectron2's duplicates.
+
+        From here on, checkpoints are saved atomically, and the events are flushed before each.
+        """
         super().before_train()
         if not isinstance(self.trainer.storage, SharedStorage):  # else the mixin has done it
             prepare_hooks(self.trainer, self._before_checkpoint)

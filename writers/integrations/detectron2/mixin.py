@@ -26,19 +26,37 @@ else:
 
 
 class WritersMixin(_Trainer):
-    """``class Trainer(WritersMixin, DefaultTrainer)`` trains on this library's storage.
+    """Makes detectron2's `DefaultTrainer` use this library's storage and writers::
 
-    detectron2's models, hooks and hand-written writers put into it and read from it. The writers
-    come from ``cfg.WRITERS``, and are built when training starts.
+        class Trainer(WritersMixin, DefaultTrainer):  # the mixin comes first
+            pass
+
+        add_writers_config(cfg)
+        Trainer(cfg).train()
+
+    detectron2's models, hooks and hand-written writers put into that storage and read from it as
+    before. The writers come from ``cfg.WRITERS``. A start at iteration 0 moves an earlier run in
+    ``OUTPUT_DIR`` aside.
     """
 
     _until_the_end = ExitStack()
     _has_started = False
 
     def build_writers(self) -> list[Any]:
+        """The writers that ``cfg.WRITERS`` names. Override this to add your own::
+
+            def build_writers(self):
+                return [*super().build_writers(), MyWriter()]
+
+        It is called when training starts, once it is known whether this is a resume.
+        """
         return build_writers(self.cfg)
 
     def build_hooks(self) -> list[Any]:
+        """detectron2's hooks, with our hook for the writers and any ``WRITERS.MONITORS``.
+
+        The config is checked here, so a mistake in it raises as the trainer is made.
+        """
         settings = Settings(self.cfg)
         check_all(settings)
         # DefaultTrainer would build the writers now, before it is known whether this is a resume.
@@ -66,6 +84,7 @@ class WritersMixin(_Trainer):
         return self.build_train_loader(cfg)
 
     def before_train(self) -> None:
+        """Enter this library's storage and build the writers, then call the hooks."""
         self._until_the_end = stack = ExitStack()
         storage = SharedStorage(self.start_iter)
         run = start_run(storage, folder_of(Settings(self.cfg)) if self.cfg.OUTPUT_DIR else None)
@@ -81,6 +100,10 @@ class WritersMixin(_Trainer):
         super().before_train()
 
     def after_step(self) -> None:
+        """Call the hooks, then raise `FloatingPointError` if a non-finite loss has been seen.
+
+        A loss on a GPU is seen only after the next write. The last step waits for every loss.
+        """
         with saving_despite_errors(self):
             super().after_step()
         if self.iter == self.max_iter - 1:
@@ -89,6 +112,7 @@ class WritersMixin(_Trainer):
 
     def after_train(self) -> None:
         # Their loop counts one too far when a resume finds nothing left to do.
+        """Call the hooks, then close the writers, which so get whatever the hooks put."""
         self.iter: int = min(self.iter, max(self.max_iter, self.start_iter))
         with self._until_the_end:
             if self._has_started:
