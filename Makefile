@@ -11,14 +11,18 @@ D2 ?= .venv-detectron2
 conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on the PATH)) \
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
+FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
 
-.PHONY: train test lint train-detectron2 test-detectron2 test-package test-lowest benchmark
+.PHONY: train test test-faults lint train-detectron2 test-detectron2 test-package test-lowest benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --ignore tests/integrations/detectron2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --ignore tests/integrations/detectron2 $(FAULT_TESTS:%=--ignore %) $(ARGS)
+
+test-faults: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 $(FAULT_TESTS) $(ARGS)
 
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml $(ARGS)

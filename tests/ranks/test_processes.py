@@ -84,3 +84,28 @@ def test_torchrun_trains_with_ddp_and_resumes(tmp_path):
     torch.testing.assert_close(torch.load(tmp_path / "model_final.pth")["model"], whole)
     assert list(read_run(tmp_path).scalars("total_loss").attempt) == [0] * 30 + [1] * 30
     assert read_json(tmp_path).steps("lr") == read_wandb(tmp_path).steps("lr") == [19, 39, 59]
+
+
+def test_ranks_merge_and_resume_by_the_iteration_whatever_the_step(tmp_path):
+    code = """
+        for start, stop in [(0, 55), (30, 70)]:
+            with writers.open_run(folder, ["json", "record"], 5, start) as storage:
+                storage.define("*", reduce="all")
+                for i in range(start, stop):
+                    storage.put_scalar("tokens", rank, cur_iter=1024 * (i + 1))
+                    if i % 10 == 9:
+                        storage.put_scalar("val", start + rank, cur_iter=i // 10)
+                    if rank == 0 or i % 2:
+                        storage.put_scalar("uneven", i + rank, cur_iter=i // 10)
+                    if i == 19:
+                        assert storage.flush()
+                        assert rank or len(writers.read_run(folder).scalars("tokens")) == 20
+                    storage.step()
+            dist.barrier()
+    """
+    run_ranks(code, tmp_path, 2)
+    shown = read_json(tmp_path)
+    assert shown.series("tokens") == [(1024 * (i + 1), 0.5) for i in range(70)]
+    assert shown.series("val") == [(epoch, 30 * (epoch >= 3) + 0.5) for epoch in range(7)]
+    assert shown.series("uneven") == [(i // 10, i + i % 2 / 2) for i in range(70)]
+    assert list(read_run(tmp_path).scalars("val").step) == list(range(7))

@@ -49,7 +49,9 @@ def before_call(owner, name, action):
 
 
 def attempt(folder, number, moment, chance):
-    schedule.TICK_S = chance.choice([0.03, 0.03, schedule.TICK_S])  # or attempts end before a tick
+    schedule.TICK_S = chance.choice(
+        [0.005, 0.005, schedule.TICK_S]
+    )  # or attempts end before a tick
     trainer = make_trainer()
     saver = Checkpointer(trainer.model, folder, trainer=trainer)
     start = saver.resume_or_load("").get("iteration", -1) + 1

@@ -1,6 +1,6 @@
 """`read_run`."""
 
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,7 @@ class RecordedRun:
         """
         import pandas as pd
 
-        found = source_of(self).scalars(lambda name: matches(name, pattern), superseded)
+        found = source_of(self).scalars(cache(partial(matches, pattern=pattern)), superseded)
         attempts = np.repeat(
             np.array([number for number, _ in found], int), [part.size for _, part in found]
         )
@@ -72,9 +72,9 @@ class RecordedRun:
         """
         import pandas as pd
 
-        cache = layout.cache_folder(self.path)
+        unpacked = layout.cache_folder(self.path)
         rows = [
-            (event.name, event.step, event.kind, str(event.content.as_file(event.data, cache)))  # type: ignore[attr-defined]
+            (event.name, event.step, event.kind, str(event.content.as_file(event.data, unpacked)))  # type: ignore[attr-defined]
             for _, chunk in source_of(self).standing()
             for event in chunk.media
             if event.content.encoded()

@@ -261,10 +261,12 @@ class EventStorage:
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
-        """Put ``name/`` before the name of each event that this thread or task puts in the block::
+        """Put ``name/`` before the name of each event that this thread or task puts in the block.
 
-        with storage.name_scope("val"):
-            storage.put_scalar("loss", 0.3)  # val/loss
+        Scopes nest::
+
+            with storage.name_scope("val"):
+                storage.put_scalar("loss", 0.3)  # val/loss
         """
         outer = self._prefix.get()
         token = self._prefix.set(outer + check_name(name).rstrip("/") + "/")

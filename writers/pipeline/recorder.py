@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from writers.record.append import AttemptFile
 
 _BATCH_BYTES = 2 << 20  # of chunks in memory
+_WORTH_A_BATCH = 100  # values: a batch costs a kilobyte
 _HUNG_AFTER_S = 30
 _SIGN_OF_LIFE_S = 30
 
@@ -64,7 +65,7 @@ class Recorder(Worker):
         self._recordings: dict[Attempt, Recording] = {}
         self._open: Recording | None = None
         self._waiting_bytes = 0
-        self._events_wait = False
+        self._events_wait = self._media_wait = False
         self._next_sign_of_life = 0.0
         self._facts_notices = Notices()
         super().__init__("RecordWriter")
@@ -86,6 +87,7 @@ class Recorder(Worker):
         super().receive(chunk)
         self._waiting_bytes += chunk.nbytes
         self._events_wait |= chunk.has_events
+        self._media_wait |= bool(chunk.media)
         limit = self.attempt.run.buffer.max_bytes
         if chunk.reason not in ("size", "time") or self._waiting_bytes > limit / 2:
             self.confirm()
@@ -93,7 +95,7 @@ class Recorder(Worker):
             self.hand_over()
 
     def hand_over(self) -> None:
-        self._waiting_bytes, self._events_wait = 0, False
+        self._waiting_bytes, self._events_wait, self._media_wait = 0, False, False
         super().hand_over()
 
     def start_flush(self) -> threading.Event:
@@ -101,14 +103,17 @@ class Recorder(Worker):
             self.hand_over()
         return super().start_flush()
 
-    def tick(self) -> None:
-        """Every few seconds: store what waits, and now and then give a sign of life."""
+    def tick(self, is_late: bool) -> None:
+        """Store what waits, if it is late or worth a batch. Now and then, give a sign of life."""
         if not (self.attempt and self.attempt.is_confirmed):
             return
-        if self._events_wait:
+        if self._events_wait and (is_late or self._media_wait or self._is_worth_a_batch()):
             self.hand_over()
         if time.monotonic() >= self._next_sign_of_life and self.retry.error is None:
             self.note()
+
+    def _is_worth_a_batch(self) -> bool:
+        return self.is_idle() and self.backlog_count() >= _WORTH_A_BATCH
 
     def note(self, **facts: object) -> None:
         self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_S

@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 DEFAULT_PERIOD = 20
 NEVER = 2**63
-TICK_S = 2.5  # how often a run acts by the clock. Twice this is the promise
+TICK_S = 0.5  # how often a run looks at the clock
+TICKS_A_CUT = 7  # what was put is cut after 3.5 s, to be stored within 5
 
 
 def ends_period(iteration: int, period: int) -> bool:
@@ -20,7 +21,7 @@ def ends_period(iteration: int, period: int) -> bool:
 
 
 class Schedule(Generic[T]):
-    """When a run's outputs are due: each at its period and, while `by_time`, all at each tick."""
+    """When a run's outputs are due: each at its period and, while `by_time`, all by the clock."""
 
     def __init__(self, period: int = DEFAULT_PERIOD) -> None:
         self.period = period

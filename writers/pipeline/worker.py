@@ -128,6 +128,10 @@ class Worker:
         for _ in range(min((self._handed - self._done) // _WRITES_FOR_A_TURN, _MAX_TURNS)):
             time.sleep(0)
 
+    def backlog_count(self) -> int:
+        with self._lock:
+            return self.backlog.count()
+
     def is_idle(self) -> bool:
         return self._done == self._handed
 
@@ -200,8 +204,7 @@ class Worker:
             return []
         missing = self.losses.describe()
         if why_unfinished:
-            with self._lock:
-                count = self.backlog.count() + _count(self._in_flight)
+            count = self.backlog_count() + _count(self._in_flight)
             what = f"its last {events(count)}, up to iteration {self._last_iteration}"
             missing.append(f"{what if count else 'all that it had started on'} ({why_unfinished})")
         if self._failure:

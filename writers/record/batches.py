@@ -104,11 +104,11 @@ def describe_media(event: Media) -> dict[str, Any]:
 class Decoder:
     """Turns the batches of one attempt into chunks, in their order."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, last_iteration: int | None = None) -> None:
         self._folder = folder
         self._key: tuple[Any, ...] = ()
         self._series: tuple[Series, ...] = ()
-        self._last_iteration: int | None = None
+        self._last_iteration = last_iteration
 
     def chunk(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Chunk:
         names, size = batch.column(0), batch.num_rows

@@ -1,5 +1,6 @@
 """`Run`: what stands between a storage and its workers. Every way in has one."""
 
+import itertools
 import sys
 import threading
 import time
@@ -56,7 +57,7 @@ class Run:
         self._ranks: Side | None = None
         self._until_closed = ExitStack()
         self._handled_error = sys.exc_info()[1]
-        self._clock: threading.Event | None = None  # stops the thread that acts by time
+        self._clock: threading.Thread | None = None  # acts by time, while there are workers
         self.buffer.receiver = self
         _runs.add(self)
 
@@ -207,30 +208,31 @@ class Run:
     def _start_clock(self) -> None:
         with self.buffer.lock, suppress(RuntimeError):  # no thread can start at interpreter exit
             if self._clock is None:
-                self._clock = stop = threading.Event()
-                threading.Thread(
-                    target=self._tick, args=[stop], name="writers-clock", daemon=True
-                ).start()
+                self._clock = threading.Thread(target=self._tick, name="writers-clock", daemon=True)
+                self._clock.start()
 
-    def _tick(self, stop: threading.Event) -> None:
-        while not stop.wait(schedule.TICK_S):
+    def _tick(self) -> None:
+        for tick in itertools.count(1):
+            time.sleep(schedule.TICK_S)
             with self.buffer.lock:
                 if not self._workers:
                     self._clock = None
                     return
             try:
-                self._act_by_time()
+                self._act_by_time(tick % schedule.TICKS_A_CUT == 0)
             except Exception as error:
                 self.buffer.notices.warn_once("clock", f"A timed write failed. {describe(error)}")
 
-    def _act_by_time(self) -> None:
-        self.fetch()
-        if self.schedule.by_time and self.schedule.by_time() and self.buffer.has_unkept_events():
-            self.write_in_background()
-        if recorders := self._recorders():
-            self.buffer.cut("time")
-        for recorder in recorders:
-            recorder.tick()
+    def _act_by_time(self, is_late: bool) -> None:
+        if is_late:
+            self.fetch()
+            by_time = self.schedule.by_time
+            if by_time and by_time() and self.buffer.has_unkept_events():
+                self.write_in_background()
+            if self._recorders():
+                self.buffer.cut("time")
+        for recorder in self._recorders():
+            recorder.tick(is_late)
 
     def _recorders(self) -> list[Recorder]:
         return [worker for worker in self._workers if isinstance(worker, Recorder)]

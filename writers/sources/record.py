@@ -37,7 +37,7 @@ class RecordedAttempt:
         self.number, self.knows_iterations = number, True
         self.start_iter: int | None = 0
         self._run, self._path = run, layout.attempt_file(run, number)
-        self._notices = Notices()
+        self._notices, self._is_damaged = Notices(), False
         written = read_facts(run, number).get("size")  # before the size: the run may be live
         self.size = self._path.stat().st_size
         if isinstance(written, int) and self.size < written:
@@ -54,7 +54,26 @@ class RecordedAttempt:
             yield chunk
 
     def scalars(self, is_wanted: Wanted) -> Iterator[Scalars]:
-        return select(self.chunks(), is_wanted)
+        """From the index as far as that goes. A read of few of the names extends it."""
+        from writers.record.index import SEGMENT_BATCHES, SEGMENT_VALUES, Index
+
+        index, start, iteration = Index(self._run, self.number), 0, None
+        while segment := index.read(start, is_wanted):
+            yield segment.scalars
+            start, iteration = segment.end, segment.iteration
+        parts: list[Scalars] = []
+        is_indexing, count, wanted = index.is_worth_making(), 0, 0
+        for _, end, chunk in self._read(start, self._warn, iteration):
+            found = list(select([chunk], is_wanted))
+            yield from found
+            if is_indexing := is_indexing and not self._is_damaged:  # or the warning would be lost
+                parts.append(chunk.scalars())
+                count, wanted = count + parts[-1].size, wanted + sum(each.size for each in found)
+                if count >= SEGMENT_VALUES or len(parts) >= SEGMENT_BATCHES:
+                    is_indexing = wanted <= count / 2 and index.write(
+                        start, end, chunk.iteration, parts
+                    )
+                    start, parts, count, wanted = end, [], 0, 0
 
     def has_events(self) -> bool:
         return any(chunk.has_events for chunk in self.chunks())
@@ -70,16 +89,17 @@ class RecordedAttempt:
             length *= 8
 
     def _read(
-        self, start: int, on_damage: Callable[[int, int], None]
+        self, start: int, on_damage: Callable[[int, int], None], iteration: int | None = None
     ) -> Iterator[tuple[int, int, Chunk]]:
-        """Each batch's size, where it ends, and its chunk."""
+        """Each batch's size, where it ends, and its chunk. `iteration` is the last before it."""
         from writers.record import batches, stream
 
-        decoder = batches.Decoder(self._path.parent)
+        decoder = batches.Decoder(self._path.parent, iteration)
         for sealed, batch, details in stream.decode(stream.scan(self._path, on_damage, start)):
             yield len(sealed.data), sealed.offset + len(sealed.data), decoder.chunk(batch, details)
 
     def _warn(self, start: int, end: int) -> None:
+        self._is_damaged = True
         self._notices.warn_once(
             start,
             f"{self._path} is damaged in bytes {start:,} to {end:,}: a checksum is wrong. The "

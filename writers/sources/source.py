@@ -93,14 +93,10 @@ class Source:
 
 def select(chunks: Iterable[Chunk], is_wanted: Wanted) -> Iterator[Scalars]:
     """`StoredAttempt.scalars`, by reading everything."""
-    series, wanted = None, np.empty(0, bool)
     for chunk in chunks:
         scalars = chunk.scalars()
-        if scalars.series is not series:
-            series = scalars.series
-            wanted = np.array([is_wanted(each.name) for each in series], bool)
-        if wanted.any():
-            yield scalars.take(np.flatnonzero(wanted[scalars.ids]))
+        if (rows := np.flatnonzero(scalars.rows_of(lambda each: is_wanted(each.name)))).size:
+            yield scalars.take(rows)
 
 
 def _what_stands(chunks: Iterator[Chunk], restarts: list[Restart]) -> Iterator[Chunk]:
