@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 
 
 def read_run(path: PathLike) -> "RecordedRun":
-    """Open a run's folder: finished, live or killed, or one with detectron2's ``metrics.json``::
+    """Open a run's folder: finished, live or killed, or one with detectron2's ``metrics.json``.
 
-    >>> read_run("output/run").scalars("val/*")
-               name  step  value     wall_time  attempt
-    0  val/accuracy    99  0.942  1.766e+09            0
-    1  val/accuracy   199  0.975  1.766e+09            1
+    Its `scalars` and `media` are DataFrames::
+
+        >>> read_run("output/run").scalars("val/*")
+                   name  step  value  wall_time  attempt
+        0  val/accuracy    99  0.942  1.766e+09        0
+        1  val/accuracy   199  0.975  1.766e+09        1
     """
     return RecordedRun(Path(path).expanduser())
 
