@@ -45,7 +45,7 @@ test-lowest:
 	.venv-lowest/bin/python -m pip install --quiet --editable . $(TEST_TOOLS) \
 		$$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml | grep -v ^torch)
 	.venv-lowest/bin/python -m pytest -n 2 --ignore tests/integrations --ignore tests/test_docs.py \
-		--ignore tests/backends/test_mlflow.py -k 'not mlflow and not whatever_the_order' $(ARGS)
+		--ignore tests/backends/test_mlflow.py -k 'not (mlflow or lightning or transformers or whatever_the_order)' $(ARGS)
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine

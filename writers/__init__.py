@@ -3,31 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from writers.compat.background import BackgroundWriter
-from writers.compat.printer import CommonMetricPrinter
 from writers.compat.writer import EventWriter
-from writers.compat.writers import (
-    JSONWriter,
-    MLflowWriter,
-    RecordWriter,
-    TensorboardWriter,
-    WandbWriter,
-)
 from writers.events.current import get_event_storage, has_event_storage
 from writers.events.storage import EventStorage
-from writers.pipeline.backend import Backend
 from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
 
 if TYPE_CHECKING:
     from writers import engine as engine
     from writers import frontends as frontends
     from writers.analysis.read import read_run
+    from writers.compat.background import BackgroundWriter
+    from writers.compat.printer import CommonMetricPrinter
+    from writers.compat.writers import (
+        JSONWriter,
+        MLflowWriter,
+        RecordWriter,
+        TensorboardWriter,
+        TensorboardXWriter,
+        WandbWriter,
+    )
     from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
     from writers.config.open_run import open_run
+    from writers.pipeline.backend import Backend
 
 __version__ = "0.1.0"
-
-TensorboardXWriter = TensorboardWriter
 
 __all__ = [
     "Backend",
@@ -60,9 +59,18 @@ __all__ = [
 ]
 
 
-# Imported at first use, since they need yacs or torch.
-_LATER = dict.fromkeys(["add_writers_config", "build_writers", "get_cfg", "setup_wandb"], "config")
-_LATER |= {"open_run": "config.open_run", "read_run": "analysis.read"}
+# Imported at first use: a model that only puts needs none of them, nor yacs or torch.
+_MODULES = {
+    "analysis.read": "read_run",
+    "compat.background": "BackgroundWriter",
+    "compat.printer": "CommonMetricPrinter",
+    "compat.writers": "JSONWriter MLflowWriter RecordWriter TensorboardWriter TensorboardXWriter "
+    "WandbWriter",
+    "config": "add_writers_config build_writers get_cfg setup_wandb",
+    "config.open_run": "open_run",
+    "pipeline.backend": "Backend",
+}
+_LATER = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
 

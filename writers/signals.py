@@ -5,6 +5,7 @@ the open runs get a chance to save what they have.
 """
 
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +27,13 @@ _FATAL = _numbers("SIGTERM SIGHUP SIGINT")
 _ENDING = _FATAL + _numbers("SIGUSR1 SIGUSR2 SIGQUIT SIGXCPU")  # what schedulers send
 _WRAPPED = _ENDING + _numbers("SIGALRM")
 
+_GUARD_EVERY_S = 0.02
+
 _listeners: list[Listener] = []
+
+
+class _Guard:
+    next_time = 0.0
 
 
 @dataclass(eq=False)
@@ -54,11 +61,18 @@ class _Wrapper:
 def listen(listener: Listener) -> None:
     """Call `listener` at each signal that may end the process, until `stop`."""
     _listeners[:] = [listener]
-    guard()
+    _wrap_handlers()
+    _Guard.next_time = 0.0
 
 
 def guard() -> None:
-    """Wrap the handlers that have been set since the last call."""
+    """Wrap the handlers that have been set since the last call, which a tight loop skips."""
+    if (now := time.monotonic()) >= _Guard.next_time and on_main_thread():
+        _Guard.next_time = now + _GUARD_EVERY_S
+        _wrap_handlers()
+
+
+def _wrap_handlers() -> None:
     if _listeners and on_main_thread():
         for number in _WRAPPED:
             handler = signal.getsignal(number)

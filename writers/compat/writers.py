@@ -58,6 +58,9 @@ class TensorboardWriter(BackgroundWriter):
         bind_backend(self, make, window_size, rules, "tensorboard")
 
 
+TensorboardXWriter = TensorboardWriter  # detectron2's name
+
+
 class WandbWriter(BackgroundWriter):
     """Writes every kind of event to the active W&B run, or to one that it starts::
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from writers.events.entries import read
 from writers.events.media.base import Media
-from writers.events.scalars import Scalars, join
+from writers.events.scalars import NO_SCALARS, Scalars, join
 from writers.notices import Notices
 from writers.pipeline.batch import Batch
 from writers.pipeline.losses import Losses
@@ -26,6 +26,7 @@ class Batcher:
         self._media: list[Media] = []
         self._skipped: list[Scalars] = []
         self._last_values: dict[str, float] = {}  # any scalar may turn out to be an axis
+        self._unread = NO_SCALARS  # newer than `_last_values`
         self._notices = Notices()
 
     def is_empty(self) -> bool:
@@ -71,6 +72,13 @@ class Batcher:
             self._reducer.reduce(scalars, np.zeros(scalars.size, bool))
 
     def _note_values(self, scalars: Scalars) -> None:
+        """A write with the very names of the last one just takes its place."""
+        if scalars.ids is not self._unread.ids or scalars.series != self._unread.series:
+            self._read_values()
+        self._unread = scalars
+
+    def _read_values(self) -> None:
+        scalars, self._unread = self._unread, NO_SCALARS
         last = np.zeros(len(scalars.series))
         last[scalars.ids] = scalars.values
         values = last.tolist()
@@ -100,6 +108,7 @@ class Batcher:
         return scalars
 
     def _latest(self, axis: str, otherwise: float | None = None) -> float:
+        self._read_values()
         if math.isfinite(value := self._last_values.get(axis, math.nan)):
             return value
         if otherwise is None:

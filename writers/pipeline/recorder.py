@@ -23,7 +23,7 @@ from writers.sources import Source, record
 if TYPE_CHECKING:
     from writers.record.append import AttemptFile
 
-_BATCH_BYTES = 2 << 20  # of chunks in memory
+_BATCH_BYTES = 1 << 20  # of chunks in memory
 _WORTH_A_BATCH = 100  # values: a batch costs a kilobyte
 _HUNG_AFTER_S = 30
 _SIGN_OF_LIFE_S = 30

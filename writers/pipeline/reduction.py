@@ -8,7 +8,7 @@ values, which is a few NumPy calls however many names there are.
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,12 +47,28 @@ _REDUCE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
+class _Window(NamedTuple):
+    """The shape of the values that medians still need. Steps count from the last one put."""
+
+    scalars: Scalars
+    key: bytes
+
+    @classmethod
+    def of(cls, scalars: Scalars, last_step: int) -> "_Window":
+        steps = scalars.steps - last_step
+        return cls(scalars._replace(steps=steps), scalars.ids.tobytes() + steps.tobytes())
+
+
 class Plan:
-    """Which values make which point, which points make which row, and what the window keeps."""
+    """Which values make which point, which points make which row, and what the window keeps.
+
+    The first `kept` of `scalars` are the window from earlier writes, and the rest is the write.
+    """
 
     def __init__(
         self,
         scalars: Scalars,
+        kept: int,
         is_new: np.ndarray,
         window: int,
         naming: Naming,
@@ -72,6 +88,8 @@ class Plan:
         end = (starts + sizes - 1)[series]
         recent = (steps > steps[end] - window) & (place > end - _MAX_WINDOW_VALUES)
         self.window_rows = order[is_kept & (code == _MEDIAN) & recent]
+        self.window = _Window.of(scalars.take(self.window_rows), int(scalars.steps[-1]))
+        self._kept = kept
 
         # A point stands at its anchor: the name's latest new value or, for "all", each new value.
         latest = np.maximum.reduceat(np.where(is_new, place, -1), starts)[series]
@@ -86,7 +104,7 @@ class Plan:
 
         # A point stands for all of its name's new values, so it has the iteration of the last.
         iterations = np.where(is_new, scalars.iterations[order], UNKNOWN)
-        is_last = iterations == np.maximum.reduceat(iterations, starts)[series]
+        is_last = is_new & (iterations == np.maximum.reduceat(iterations, starts)[series])
         last = np.maximum.reduceat(np.where(is_last, place, -1), starts)[series]
         clocks = order[np.where(code == _ALL, place, last)[anchors]]
 
@@ -125,11 +143,8 @@ class Plan:
         keys = (scalars.iterations[clocks], xs, lane, repeat, steps)
         shown = np.lexsort((rank, *keys))
         starts = runs(*[key[shown] for key in keys])
-        self._size, self._heads, self._clocks = (
-            len(shown),
-            anchors[shown][starts],
-            clocks[shown][starts],
-        )
+        self._size = len(shown)
+        self._heads, self._clocks = (rows[shown][starts] - self._kept for rows in (anchors, clocks))
         bounds = [*starts.tolist(), len(shown)]
         in_order, row_xs = series[shown].tolist(), xs[shown][starts].tolist()
         self._rows: list[tuple[Any, ...]] = []
@@ -143,14 +158,15 @@ class Plan:
             self._rows.append((start, stop, known[row], axis, x, head.sub_run, head.order))
         return shown
 
-    def apply(self, scalars: Scalars) -> list[Row]:
+    def apply(self, all_values: np.ndarray, scalars: Scalars) -> list[Row]:
+        """`all_values` are the window's and then those of the write, `scalars`."""
         if not self._rows:
             return []
         points = np.empty(self._size)
         with np.errstate(all="ignore"):
             for reduction, targets, sources in self._buckets:
-                weights = scalars.weights[sources] if reduction == "mean" else sources
-                points[targets] = _REDUCE[reduction](scalars.values[sources], weights)
+                weights = scalars.weights[sources - self._kept] if reduction == "mean" else sources
+                points[targets] = _REDUCE[reduction](all_values[sources], weights)
         values = points.tolist()
         return [
             Row(step, None if when == UNKNOWN else when, time, names, values[start:stop], *rest)
@@ -168,37 +184,59 @@ class Reducer:
     """Reduces one back end's writes in turn, and keeps the values that its medians need."""
 
     def __init__(self, window: int, naming: Naming) -> None:
-        self._window = window
-        self._naming = naming
-        self._active = NO_SCALARS  # the window of the names in the last write
+        self._size, self._naming = window, naming
         self._idle: dict[str, Scalars] = {}  # for each other name, a table that has its window
         self._last: tuple[tuple[object, ...], Plan] | None = None
+        self._set_active(NO_SCALARS)
 
     def reduce(self, scalars: Scalars, is_new: np.ndarray | None = None) -> list[Row]:
         """Values that aren't new have been shown before, and count only in a median's window."""
         if not scalars.size:
             return []
-        if scalars.series != self._active.series:
+        if scalars.series != self._window.scalars.series:
             self._switch_window({series.name for series in scalars.series})
-        flags = np.zeros(self._active.size + scalars.size, bool)
-        flags[self._active.size :] = True if is_new is None else is_new
-        scalars = join([self._active, scalars])
-        clocks = (clock - clock[-1] for clock in (scalars.steps, scalars.iterations))
-        shape = scalars.series, *(p.tobytes() for p in (scalars.ids, *clocks, flags, scalars.xs))
+        last_step = int(scalars.steps[-1])
+        columns = [scalars.ids, scalars.steps - last_step, scalars.xs]
+        columns += [scalars.iterations - scalars.iterations[-1]]
+        columns += [] if is_new is None else [is_new]
+        distance = last_step - self._last_step if self._values.size else 0
+        window = self._window.scalars.series, self._window.key, distance
+        shape = (scalars.series, *window, *[column.tobytes() for column in columns])
         if self._last is None or self._last[0] != shape:
-            self._last = shape, Plan(scalars, flags, self._window, self._naming)
+            kept = len(self._values)
+            flags = np.zeros(kept + scalars.size, bool)
+            flags[kept:] = True if is_new is None else is_new
+            together = join([self._active(), scalars])
+            self._last = shape, Plan(together, kept, flags, self._size, self._naming)
         plan = self._last[1]
-        self._active = scalars.take(plan.window_rows)
-        return plan.apply(scalars)
+        values = (
+            np.concatenate([self._values, scalars.values]) if self._values.size else scalars.values
+        )
+        self._window, self._values, self._last_step = (
+            plan.window,
+            values[plan.window_rows],
+            last_step,
+        )
+        return plan.apply(values, scalars)
 
     def forget(self, names: Collection[str]) -> None:
-        self._active = _only(self._active, lambda name: name not in names)
+        self._set_active(_only(self._active(), lambda name: name not in names))
         for name in names:
             self._idle.pop(name, None)
 
+    def _active(self) -> Scalars:
+        """The window of the names in the last write."""
+        shape = self._window.scalars
+        return shape._replace(values=self._values, steps=shape.steps + self._last_step)
+
+    def _set_active(self, scalars: Scalars) -> None:
+        self._last_step = int(scalars.steps[-1]) if scalars.size else 0
+        self._window, self._values = _Window.of(scalars, self._last_step), scalars.values
+
     def _switch_window(self, names: set[str]) -> None:
         """At a cost that grows with the names of two writes, not with all that there have been."""
-        leaving = _only(self._active, lambda name: name not in names)
+        active = self._active()
+        leaving = _only(active, lambda name: name not in names)
         self._idle.update((series.name, leaving) for series in leaving.series)
         tables: dict[int, Scalars] = {}
         returning = defaultdict(set)
@@ -207,7 +245,7 @@ class Reducer:
                 tables[id(table)] = table
                 returning[id(table)].add(name)
         parts = [_only(table, returning[key].__contains__) for key, table in tables.items()]
-        self._active = join([*parts, _only(self._active, names.__contains__)])
+        self._set_active(join([*parts, _only(active, names.__contains__)]))
         if len(self._idle) > 2 * _MAX_IDLE_NAMES:
             self._idle = dict(islice(self._idle.items(), len(self._idle) - _MAX_IDLE_NAMES, None))
 

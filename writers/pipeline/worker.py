@@ -112,7 +112,8 @@ class Worker:
         with self._lock:
             if self.is_closing or not self.attempt:
                 return
-            self.confirm()
+            if not self.attempt.is_confirmed:
+                self.confirm()
             if tickets := range(self._handed_ticket, self.backlog.next_ticket):
                 if self.is_idle():
                     self.progress_time = time.monotonic()

@@ -119,16 +119,17 @@ class TensorboardBackend(Backend):
         if names and not max(map(abs, values)) < 3e38:  # past float32, or hidden by a NaN
             with np.errstate(over="ignore"):
                 values = np.array(values).astype(np.float32).tolist()
-        for run, event, slots, places in self._template(names, row.sub_run):
-            for slot, place in zip(slots, places, strict=True):
-                slot.simple_value = values[place]
+        for run, event, slots, places in self._template(names, row.sub_run, _is_plain(row, step)):
+            own = values if len(places) == len(values) else [values[place] for place in places]
+            for slot, value in zip(slots, own, strict=True):
+                slot.simple_value = value
             yield run, self._stamped(event, row, step)
 
     def _template(
-        self, names: tuple[str, ...], sub_run: bool
+        self, names: tuple[str, ...], sub_run: bool, is_plain: bool
     ) -> list[tuple[str, Any, list[Any], list[int]]]:
         """For each run that these names go to: an event to fill in, its values and their places."""
-        key = (names, sub_run)
+        key = (names, sub_run, is_plain)  # a plain event must not keep another's note
         if key not in self._templates:
             if len(self._templates) >= _MAX_TEMPLATES:
                 self._templates.clear()
@@ -178,9 +179,9 @@ class TensorboardBackend(Backend):
     def _stamped(self, event: Any, source: Row | Media, step: int) -> Any:
         event.step = step
         event.wall_time = source.wall_time if source.wall_time > 0 else time.time()  # NaN: unknown
-        is_plain = source.iteration == source.step == step
-        note = "" if is_plain else self._event_files.clocks_note(source.step, source.iteration)
-        event.summary.value[0].node_name = note
+        if not _is_plain(source, step):
+            note = self._event_files.clocks_note(source.step, source.iteration)
+            event.summary.value[0].node_name = note
         return event
 
     def _run_and_tag(self, name: str, sub_run: bool) -> tuple[str, str]:
@@ -232,6 +233,11 @@ def _event_files(folder: Path) -> Iterator[tuple[Path, str]]:
     for pattern in EVENT_FILES:
         for file in sorted(folder.glob(pattern)):
             yield file, "" if file.parent == folder else file.parent.name
+
+
+def _is_plain(event: Row | Media, position: int) -> bool:
+    """Whether TensorBoard's own step says both the event's step and its iteration."""
+    return event.iteration == event.step == position
 
 
 def _position(event: Row | Media) -> int:
