@@ -37,6 +37,7 @@ def assert_whole(folder, attempts):
     run, pictured = read_run(folder), range(7, len(attempts), 10)
     assert list(run.scalars("attempt").value) == attempts
     assert list(run.scalars("tokens").step) == [1024 * (i + 1) for i in range(20)]
+    assert list(run.scalars("by_epoch").value) == attempts[7::10]
     assert run.config["SOLVER"] == {"LR": 0.1}
     files = {(name, step): Path(path).read_bytes() for name, step, _, path in run.media().values}
     assert len(files) == len(run.media()) == 3 * len(pictured)
@@ -60,6 +61,8 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, warnings):
         assert shown.series("attempt") == list(enumerate(attempts))
         assert shown.series("count") == [(step, 5) for step in range(4, 50, 5)]
         assert len(shown.series("tokens")) == 20
+        doubled = [(2, 0)] if version == 1 else []  # by that release's own resume
+        assert shown.series("by_epoch") == sorted([*enumerate(attempts[7::10]), *doubled])
     assert [event.step for event in accumulate(folder).Images("image")] == [7, 17, 27, 37, 47]
     assert not warnings
 

@@ -71,6 +71,12 @@ def run_outside_locks(handler: Callable[[], None]) -> None:
         handler()
 
 
+def forget_interrupted_locks() -> None:
+    """Call it outside any `Lock`. A handler that wasn't postponed may have raised in mid-entry."""
+    if on_main_thread():
+        _MainThread.locks_held = 0
+
+
 def _reset_in_child() -> None:
     _MainThread.ident, _MainThread.locks_held = threading.get_ident(), 0
     _postponed.clear()

@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from writers.locks import on_main_thread, run_outside_locks
+from writers.locks import forget_interrupted_locks, on_main_thread, run_outside_locks
 
 Listener = Callable[[int, bool], None]  # takes the signal, and whether the process now dies by it
 
@@ -29,11 +29,10 @@ _WRAPPED = _ENDING + _numbers("SIGALRM")
 
 _GUARD_EVERY_S = 0.02
 
-_listeners: list[Listener] = []
 
-
-class _Guard:
-    next_time = 0.0
+class _State:
+    listener: Listener | None = None
+    next_guard = 0.0
 
 
 @dataclass(eq=False)
@@ -47,9 +46,9 @@ class _Wrapper:
         # A later handler that calls this one would not have called the default.
         dies = self.previous is signal.SIG_DFL and signal.getsignal(number) is self
         try:
-            if number in _ENDING and self.previous is not signal.default_int_handler:
-                for listener in list(_listeners):
-                    listener(number, dies)
+            is_ending = number in _ENDING and self.previous is not signal.default_int_handler
+            if is_ending and (listener := _State.listener):
+                listener(number, dies)
         finally:
             if dies:
                 signal.signal(number, signal.SIG_DFL)
@@ -60,20 +59,22 @@ class _Wrapper:
 
 def listen(listener: Listener) -> None:
     """Call `listener` at each signal that may end the process, until `stop`."""
-    _listeners[:] = [listener]
+    if _State.listener is None:
+        forget_interrupted_locks()
+    _State.listener = listener
     _wrap_handlers()
-    _Guard.next_time = 0.0
+    _State.next_guard = 0.0
 
 
 def guard() -> None:
     """Wrap the handlers that have been set since the last call, which a tight loop skips."""
-    if (now := time.monotonic()) >= _Guard.next_time and on_main_thread():
-        _Guard.next_time = now + _GUARD_EVERY_S
+    if (now := time.monotonic()) >= _State.next_guard and on_main_thread():
+        _State.next_guard = now + _GUARD_EVERY_S
         _wrap_handlers()
 
 
 def _wrap_handlers() -> None:
-    if _listeners and on_main_thread():
+    if _State.listener and on_main_thread():
         for number in _WRAPPED:
             handler = signal.getsignal(number)
             is_wanted = callable(handler) or (handler is signal.SIG_DFL and number in _FATAL)
@@ -83,7 +84,7 @@ def _wrap_handlers() -> None:
 
 def stop() -> None:
     """Put the handlers back. Off the main thread they stay wrapped, and behave as they did."""
-    _listeners.clear()
+    _State.listener = None
     if on_main_thread():
         for number in _WRAPPED:
             if isinstance(handler := signal.getsignal(number), _Wrapper):

@@ -23,7 +23,7 @@ _PERIOD = 5
 def check_backend(
     make: Callable[[Path], Backend], read: Callable[[Path], Iterable[Scalar]]
 ) -> list[str]:
-    """Drive a back end through real runs, and raise an `AssertionError` at its first fault::
+    """Drive a back end through real runs, and raise an `AssertionError` that lists its faults::
 
         def test_my_backend():
             passed = writers.testing.check_backend(MyBackend, read_my_store)
@@ -31,14 +31,14 @@ def check_backend(
 
     Args:
         make: makes the back end for a run's folder. It is called once for each attempt.
-        read: gives ``(name, step, value)`` for each scalar that is stored for a folder. Values
-            are compared at the precision of float32.
+        read: gives ``(name, step, value)`` for each scalar that is stored for a folder, also
+            while the run is open. Values are compared to six digits.
 
     Returns:
         The checks that it has passed. Those that need `Backend.held`, `Backend.rewind` or
         `Backend.files` are left out for a back end that doesn't have them.
     """
-    passed = []
+    passed, faults = [], []
     for title, check in _CHECKS.items():
         with tempfile.TemporaryDirectory(prefix="writers-") as folder:
             try:
@@ -46,8 +46,11 @@ def check_backend(
             except _NotApplicable:
                 continue
             except AssertionError as error:
-                raise AssertionError(f"It is not so that {title}: {error}") from None
-        passed.append(title)
+                faults.append(f"It is not so that {title}: {error}")
+            else:
+                passed.append(title)
+    if faults:
+        raise AssertionError("\n".join(faults))
     return passed
 
 
@@ -123,7 +126,7 @@ def _flush(trial: _Trial) -> None:
         storage.put_scalar("loss", 0.25)
         if not storage.flush():
             raise AssertionError("flush() returned False")
-    trial.expect([("loss", 0, 0.25)])
+        trial.expect([("loss", 0, 0.25)])
 
 
 def _crash(trial: _Trial) -> None:
@@ -181,7 +184,7 @@ def _starts_anew(trial: _Trial) -> None:
 
 _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "each value is stored once, at its step": _once,
-    "a flush succeeds": _flush,
+    "a flush stores all that was written": _flush,
     "an exception loses nothing": _crash,
     "odd names, NaN and media do no harm": _odd_values,
     "a resume goes on where the run ended": _goes_on,

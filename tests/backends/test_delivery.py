@@ -43,7 +43,7 @@ def test_a_failing_writer_warns_once_and_disturbs_nothing(warnings, quick_retrie
         assert not bad.flush()
         assert len(warnings) == 1 and "OSError: the disk is on fire" in warnings[0]
     assert good.scalars == points(range(5))
-    assert "did not deliver" in warnings[1] and "5 events kept failing" in warnings[1]
+    assert "did not deliver 5 events" in warnings[1]
     assert max(map(bad.offers.count, range(5))) <= 9
 
 

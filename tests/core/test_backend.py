@@ -1,21 +1,36 @@
 """A third party's back end is treated as a built-in one, and no loss goes unsaid."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
 
-from tests.support.backends import BACKENDS
 from tests.support.plain_backends import AppendOnly, InMemory, Rewinding
-from tests.support.readers import read_json, read_tensorboard
+from tests.support.readers import mlflow_store, read_json, read_mlflow, read_tensorboard, read_wandb
 from tests.support.training import make_trainer
 from tests.support.writers import Collector
-from writers import Backend, EventStorage, IsIn, Prefix, build_writers, engine, open_run, read_run
+from writers import (
+    Backend,
+    EventStorage,
+    EventWriter,
+    IsIn,
+    JSONWriter,
+    Prefix,
+    build_writers,
+    engine,
+    get_event_storage,
+    open_run,
+    read_run,
+)
 from writers.backends import json
+from writers.backends.mlflow import MLflowBackend
 from writers.backends.tensorboard import backend as tensorboard
+from writers.backends.wandb.backend import WandbBackend
 from writers.cli.main import main
 from writers.frontends import ModeWriter
 from writers.registry import BACKEND_REGISTRY
+from writers.run.run import Run
 from writers.testing import check_backend
 
 
@@ -32,18 +47,16 @@ def test_back_ends_pass_the_conformance_suite(make, read, count):
     assert len(check_backend(make, lambda folder: read(folder).scalars)) == count
 
 
-@pytest.mark.parametrize("name", ["wandb", "mlflow"])
-def test_the_services_pass_it_too(name):
-    from tests.support.readers import mlflow_store
-    from writers.backends.mlflow import MLflowBackend
-    from writers.backends.wandb.backend import WandbBackend
-
+def test_mlflow_passes_it_too():
     def make(folder):
-        if name == "wandb":
-            return WandbBackend(dir=folder)
         return MLflowBackend(mlflow_store(), "tests", dir=folder)
 
-    assert len(check_backend(make, lambda folder: BACKENDS[name].read(folder).scalars)) == 8
+    assert len(check_backend(make, lambda folder: read_mlflow(folder).scalars)) == 8
+
+
+def test_wandb_offline_fails_only_the_flush_as_the_manual_says():
+    with pytest.raises(AssertionError, match=r"\AIt is not so that a flush [^\n]*\Z"):
+        check_backend(lambda folder: WandbBackend(dir=folder), lambda f: read_wandb(f).scalars)
 
 
 @pytest.mark.parametrize(
@@ -108,8 +121,9 @@ def test_any_other_error_is_an_outage_that_is_waited_out(tmp_path, quick_retries
 
 
 @pytest.mark.parametrize("make", [InMemory, Collector])
-def test_with_no_record_a_flush_waits_for_a_third_party(tmp_path, make):
-    with open_run(tmp_path, [backend := make()]) as storage:
+@pytest.mark.parametrize("others", [[], ["record"]])
+def test_a_flush_waits_for_a_back_end_that_no_record_could_refill(tmp_path, make, others):
+    with open_run(tmp_path, [backend := make(), *others]) as storage:
         storage.put_scalar("x", 1)
         assert storage.flush() and backend.scalars == [("x", 0, 1)]
 
@@ -203,3 +217,56 @@ def test_a_put_after_the_close_is_not_lost_in_silence(tmp_path, warnings):
     for _ in range(2):
         storage.put_scalar("x", 2)
     assert warnings == ["The run is closed: later puts go nowhere."]
+
+
+def test_a_name_that_cannot_be_made_legal_costs_no_other(tmp_path):
+    class Ascii(InMemory):
+        def legal_name(self, name, kind):
+            return name.encode("ascii").decode()
+
+    with open_run(tmp_path, [backend := Ascii()]) as storage:
+        storage.put_scalars(loss=1, é=2)
+    assert backend.scalars == [("loss", 0, 1), ("é", 0, 2)]
+
+
+def test_an_idle_back_end_writes_early_rather_than_lose_a_long_periods_media(tmp_path, warnings):
+    with open_run(
+        tmp_path, [backend := InMemory()], 99, cfg={"WRITERS": {"MAX_BACKLOG_MB": 1}}
+    ) as storage:
+        for _ in range(20):
+            storage.put_image("image", np.zeros((400, 400), np.uint8))
+            Run.of(storage).flush_workers(time.monotonic() + 60)  # a step in which it keeps up
+            storage.step()
+    assert len(backend.media) == 20 and not warnings
+
+
+def test_a_flush_after_a_close_that_lost_events_is_false(tmp_path):
+    with open_run(tmp_path, [Picky()]) as storage:
+        storage.put_scalar("bad", 1)
+    assert not storage.flush()
+
+
+def test_a_closed_writer_that_is_used_again_says_so(tmp_path, warnings):
+    writer = JSONWriter(tmp_path / "metrics.json")
+    for name in "ab":
+        with open_run(tmp_path / name, [writer], 1) as storage:
+            storage.put_scalar("x", 1)
+            storage.step()
+            assert storage.flush() == (name == "a")
+    assert warnings == ["JSONWriter is closed, so it gets none of this run's events."]
+
+
+def test_a_hand_written_writer_has_its_storage_to_the_end(tmp_path, warnings):
+    class Last(EventWriter):
+        def write(self):
+            pass
+
+        def close(self):
+            self.latest = get_event_storage().latest()
+
+    with open_run(tmp_path, [writer := Last()], 1) as storage:
+        storage.put_scalar("x", 1)
+        assert not storage.flush()
+        storage.step()
+        assert storage.flush()
+    assert writer.latest == {"x": (1, 0)} and not warnings

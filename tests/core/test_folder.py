@@ -19,6 +19,7 @@ USERS_FILES = {
     "metrics.json": '{\n  "accuracy": 0.9\n}\n',
     "wandb/run-20260101_000000-mine/files/notes": "mine",
     "projector_config.pbtxt": 'embeddings {\n  tensor_path: "mine.tsv"\n}\n',
+    "record/episode-1.mp4": "video",
     "model.pth": "weights",
     "model.json": '{"layers": 3}',
 }
@@ -82,3 +83,9 @@ def test_the_best_model_stays_with_its_run_at_a_new_start(tmp_path, owns_the_fol
         assert torch.load(folder / "model_best.pth")["iteration"] == score
         assert json.loads((folder / "model_best.json").read_text())["value"] == score
         assert not owns_the_folder or read_json(folder).scalars == [("score", 0, score)]
+
+
+def test_rows_that_went_beside_the_users_file_are_read_from_there(tmp_path):
+    (tmp_path / "metrics.json").write_text(USERS_FILES["metrics.json"])
+    train(tmp_path, 0, 10, backends=["json"])
+    assert list(read_run(tmp_path).scalars("x").step) == [4, 9]

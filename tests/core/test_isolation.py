@@ -69,13 +69,14 @@ def test_a_thread_that_entered_no_storage_gets_the_newest():
         assert pool.submit(get_event_storage).result() is newest
 
 
-def test_writers_made_on_one_thread_serve_a_storage_entered_on_another(tmp_path):
+@pytest.mark.parametrize("writes", [True, False])
+def test_writers_made_on_one_thread_serve_a_storage_entered_on_another(tmp_path, writes):
     listed = [JSONWriter(tmp_path / name / "metrics.json") for name in "ab"]
 
     def job():
         with EventStorage() as storage:
             storage.put_scalar("x", 1)
-            for writer in listed:
+            for writer in listed if writes else ():
                 writer.write()
 
     with ThreadPoolExecutor(1) as pool:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.processes import run_code, start_code, wait_until
 from tests.support.readers import read_json
-from writers import open_run, read_run
+from writers import EventStorage, RecordWriter, open_run, read_run
 from writers.record.facts import read_facts
 
 
@@ -121,3 +121,39 @@ def test_ctrl_c_interrupts_a_read_that_waits_for_a_device(tmp_path):
     """
     assert run_code(code, tmp_path) == "raised {'x': (1.0, 0)}\n"
     assert read_json(tmp_path).scalars == [("x", 0, 1)]
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_a_signal_during_the_close_loses_nothing(tmp_path, name):
+    code = f"""
+        import os, signal, sys, time, writers
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Slow(writers.Backend):
+            def write(self, batch):
+                time.sleep(0.2)
+                if batch.rows[0].step == 1:
+                    os.kill(os.getpid(), signal.{name})
+                print("wrote", batch.rows[0].step, flush=True)
+        with writers.open_run(sys.argv[1], [Slow()], period=1) as storage:
+            for step in range(5):
+                storage.put_scalar("x", step)
+                storage.step()
+    """
+    assert run_code(code, tmp_path, status=-getattr(signal, name)).count("wrote") == 5
+
+
+@pytest.mark.parametrize("is_warm_up", [False, True])
+def test_a_record_made_before_its_storage_keeps_up_and_leaves_out_a_warm_up(
+    tmp_path, monkeypatch, warnings, is_warm_up
+):
+    monkeypatch.setattr("writers.pipeline.schedule.TICK_S", 0.01)
+    with RecordWriter(tmp_path):
+        with EventStorage() as storage:
+            storage.put_scalar("first", 1)
+            storage.put_text("text", "")
+            wait_until(lambda: len(read_run(tmp_path).scalars()))
+        if is_warm_up:
+            with EventStorage() as storage:
+                storage.put_scalar("second", 1)
+    assert list(read_run(tmp_path).scalars().name) == ["second" if is_warm_up else "first"]
+    assert len(list(tmp_path.glob("record/media/*"))) == (not is_warm_up) and not warnings

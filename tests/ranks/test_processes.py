@@ -109,3 +109,15 @@ def test_ranks_merge_and_resume_by_the_iteration_whatever_the_step(tmp_path):
     assert shown.series("val") == [(epoch, 30 * (epoch >= 3) + 0.5) for epoch in range(7)]
     assert shown.series("uneven") == [(i // 10, i + i % 2 / 2) for i in range(70)]
     assert list(read_run(tmp_path).scalars("val").step) == list(range(7))
+
+
+def test_a_rank_may_log_before_rank_0_does(tmp_path):
+    code = """
+        with writers.open_run(folder, ["json"], 5) as storage:
+            for step in range(20):
+                if rank or step >= 15:
+                    storage.put_scalar(f"only_{rank}", 1)
+                storage.step()
+    """
+    run_ranks(code, tmp_path, 2)
+    assert read_json(tmp_path).steps("only_1") == [4, 9, 14, 19]

@@ -19,6 +19,7 @@ def put_iterations(folder, start, stop, attempt):
             if iteration < 20:
                 storage.put_scalar("tokens", attempt, cur_iter=1024 * (iteration + 1))
             if iteration % 10 == 7:
+                storage.put_scalar("by_epoch", attempt, cur_iter=iteration // 10)
                 storage.put_image("image", np.full((2, 2), attempt, np.uint8))
                 storage.put_text("text", f"attempt {attempt}")
                 storage.put_histogram("histogram", [0, attempt + 1], bins=2)

@@ -12,7 +12,7 @@ from writers.events.scalars import join
 from writers.files import PathLike
 from writers.record import layout
 from writers.run.folder import saved_config
-from writers.sources import Source, open_source
+from writers.sources import Source, metrics_file, open_source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ class RecordedRun:
     def __init__(self, path: Path) -> None:
         is_inside = path.is_file() or (path / "manifest.json").exists()
         self.path = path.parent if is_inside else path
-        self._metrics = path if path.is_file() else self.path / "metrics.json"
+        self._metrics = path if path.is_file() else metrics_file.in_folder(self.path)
         layout.refuse_newer(self.path)
         if not layout.record_folder(self.path).is_dir() and not self._metrics.is_file():
             raise layout.RecordError(f"{path} is not a run: it has no record/ and no metrics.json")

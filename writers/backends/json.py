@@ -20,7 +20,7 @@ from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
 from writers.record.layout import has_our_run
-from writers.sources.metrics_file import parse_row, step_of
+from writers.sources.metrics_file import beside, parse_row, step_of
 
 PutAt = dict[str, int | None]
 
@@ -48,15 +48,15 @@ class JSONBackend(Backend):
     @classmethod
     def files(cls, folder: Path) -> Iterator[Path]:
         """A ``metrics.json`` alone doesn't show who wrote it."""
-        for path in (folder / "metrics.json", _beside(folder / "metrics.json")):
+        for path in (folder / "metrics.json", beside(folder / "metrics.json")):
             if has_our_run(folder) and _is_a_log(path):
                 yield from _with_side_files(path)
 
     def open(self, resuming: bool) -> None:
         self.close(False)
         if not _is_a_log(self._path):
-            logger.warning(f"{self._path} isn't a log, so the rows go to {_beside(self._path)}.")
-            self._path = _beside(self._path)
+            logger.warning(f"{self._path} isn't a log, so the rows go to {beside(self._path)}.")
+            self._path = beside(self._path)
         self._file, self._notes = AppendFile(self._path), _Notes(self._path)
         with open(self._path, "a+b") as file:
             file.seek(max(file.seek(0, 2) - 1, 0))
@@ -176,10 +176,6 @@ def _notes_file(path: Path) -> Path:
 
 def _with_side_files(path: Path) -> list[Path]:
     return [_notes_file(path), _superseded_file(path), path]
-
-
-def _beside(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.events{path.suffix}")
 
 
 def _is_a_log(path: Path) -> bool:

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from writers.checks import whole_number
-from writers.compat.shell import S, Shell, bind, binding_of
-from writers.events.buffer import MAX_BACKLOG_MB
+from writers.compat.shell import Binding, S, Shell, bind, binding_of
 from writers.notices import describe
 from writers.pipeline.backend import Backend, Wrapper
 from writers.pipeline.batch import Batch
 from writers.pipeline.feeder import Feeder
-from writers.pipeline.losses import events
 from writers.pipeline.retry import TRIES
 from writers.pipeline.worker import Worker
 from writers.rules import Rules, check_rules
@@ -96,7 +94,7 @@ class _ThroughWriter(Wrapper):
         super().__init__(inner)
         self._writer, self._is_built_in = writer, is_built_in
         self._aside: deque[tuple[Batch, int]] = deque()  # with the offers that each has left
-        self._aside_bytes = self._failures = self._events_lost = self._lost_at_flush = 0
+        self._aside_bytes = self._failures = 0
         self._error: BaseException | None = None  # of the last offer
         self._cause = ""
 
@@ -118,8 +116,7 @@ class _ThroughWriter(Wrapper):
 
     def flush(self) -> None:
         super().flush()
-        has_news, self._lost_at_flush = self._events_lost > self._lost_at_flush, self._events_lost
-        if self._aside or has_news:
+        if self._aside:
             raise Undelivered(f"a batch keeps failing: {self._cause}")
 
     def is_refusal(self, error: Exception) -> bool:
@@ -127,9 +124,9 @@ class _ThroughWriter(Wrapper):
 
     def close(self, failed: bool) -> None:
         self._offer_again()
+        while self._aside:
+            self._give_up(self._take()[0], warn=False)  # the close reports it in a moment
         super().close(failed)
-        if lost := self._events_lost + sum(len(batch) for batch, _ in self._aside):
-            raise Undelivered(f"{events(lost)} kept failing: {self._cause}")
 
     def _offer(self, batch: Batch) -> bool:
         try:
@@ -147,14 +144,22 @@ class _ThroughWriter(Wrapper):
 
     def _put_aside(self, batch: Batch, offers: int) -> None:
         if not offers:
-            self._events_lost += len(batch)
+            self._give_up(batch, warn=not self._binding.is_closed)
             return
         self._aside.append((batch, offers))
         self._aside_bytes += _size(batch)
+        while (run := self._binding.run) and self._aside_bytes > run.buffer.max_bytes:
+            self._give_up(self._take()[0])
+
+    def _give_up(self, batch: Batch, warn: bool = True) -> None:
+        which = f"the write at step {(batch.rows or batch.media)[0].step}"
+        self._binding.worker.losses.add(len(batch), self._cause, which, warn)
+
+    @property
+    def _binding(self) -> Binding:
         binding = binding_of(self._writer)
-        limit = binding.run.buffer.max_bytes if binding and binding.run else MAX_BACKLOG_MB << 20
-        while self._aside_bytes > limit:
-            self._events_lost += len(self._take()[0])
+        assert binding
+        return binding
 
     def _take(self) -> tuple[Batch, int]:
         self._aside_bytes -= _size(self._aside[0][0])

@@ -12,7 +12,7 @@ from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.events.history import Histories
 from writers.notices import describe
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.worker import Watcher
 
 LOGGER_NAME = "detectron2.utils.events"
@@ -34,9 +34,10 @@ class CommonMetricPrinter(Shell):
 
     def __init__(self, max_iter: int | None = None, window_size: int = 20) -> None:
         self.logger = logging.getLogger(LOGGER_NAME)
-        last = None if max_iter is None else whole_number("max_iter", max_iter, 0)
-        window = whole_number("window_size", window_size)
-        bind(self, lambda: _Lines(last, window))
+        # Subclasses written for detectron2 read these two.
+        self._max_iter = None if max_iter is None else whole_number("max_iter", max_iter, 0)
+        self._window_size = whole_number("window_size", window_size)
+        bind(self, lambda: _Lines(self._max_iter, self._window_size))
 
     def write(self) -> None:
         """Log one line. Nothing is logged once training is over, at `max_iter`."""
@@ -73,14 +74,14 @@ class _Lines(Watcher):
         self._pace: float | None = None  # seconds an iteration
         super().__init__("CommonMetricPrinter")
 
-    def begin(self, attempt: Attempt) -> None:
-        super().begin(attempt)
+    def begin(self, assignment: Assignment) -> None:
+        super().begin(assignment)
         self._last_write = self._pace = None
 
     def wants(self, buffer: Buffer) -> bool:
         return buffer.arrives_later
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             self.arrived.add(chunk.scalars, 0)
         self.measure_pace(self.arrived)

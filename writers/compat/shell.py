@@ -13,6 +13,7 @@ from writers.compat.writer import EventWriter
 from writers.events import current
 from writers.events.names import check_definition
 from writers.events.storage import EventStorage
+from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.feeder import Feeder
 from writers.pipeline.schedule import DEFAULT_PERIOD
@@ -44,6 +45,7 @@ class Binding:
         self.writer, self.worker = writer, worker
         self.run: Run | None = None
         self.maker = threading.current_thread()
+        self._elsewhere: EventStorage | None = None  # what another thread has entered meanwhile
         self._metrics: Sequence[dict[str, Any]] = ()
         self._max_backlog_mb: float | None = None
         self._handled_error = sys.exc_info()[1]
@@ -51,6 +53,8 @@ class Binding:
         current.add_follower(self)
         if storage := current.entered_here():
             self.move_to(Run.of(storage))
+        elif current.has_event_storage():
+            self._elsewhere = current.get_event_storage()
 
     @property
     def is_closed(self) -> bool:
@@ -73,13 +77,25 @@ class Binding:
         elif self.is_waiting:
             self.move_to(Run.of(storage), for_good=False)
 
+    def storage_entered_elsewhere(self, storage: EventStorage) -> None:
+        if self.run is None and not (self._elsewhere and current.is_open(self._elsewhere)):
+            self._elsewhere = storage
+
+    def _orphan(self) -> EventStorage | None:
+        """Another thread's storage is this writer's only if it has no writers of its own."""
+        return (
+            None
+            if self._elsewhere is None or Run.of(self._elsewhere).has_had_workers
+            else self._elsewhere
+        )
+
     def move_to(self, run: Run, for_good: bool = True) -> None:
         if self.is_closed:
             return
         if run is not self.run:
-            if self.run and (attempt := self.worker.attempt):
-                self.run.detach(self.worker, last_write=attempt.is_confirmed)
-            self.run = run
+            if self.run and (assignment := self.worker.assignment):
+                self.run.detach(self.worker, last_write=assignment.is_confirmed)
+            self.run, self._elsewhere = run, None
             configure(run, self._metrics, self._max_backlog_mb)
             current.add_follower(self)
         run.attach(self.worker, for_good)
@@ -88,23 +104,31 @@ class Binding:
         """For a write. Raises if there is no storage."""
         before_write(self.writer, self)
         if self.is_waiting and (self.run is None or current.entered_here()):
-            # It was made on another thread. The first to write must not use up the others' events.
-            run = Run.of(current.get_event_storage())
-            for each in open_bindings():
-                if each is self or (each.run is None and each.maker is self.maker):
-                    each.move_to(run, for_good=False)
+            self._join_late(Run.of(current.get_event_storage()))
         assert self.run
         return self.run
 
-    def save(self, signal_name: str, deadline: float) -> None:
+    def _join_late(self, run: Run) -> None:
+        """For writers that another thread made. The first must not use up the others' events."""
+        for each in open_bindings():
+            if each is self or (each.run is None and each.maker is self.maker):
+                each.move_to(run, for_good=False)
+
+    def begin_save(self, signal_name: str) -> None:
         if self.run:
-            self.run.save(signal_name, deadline)
+            self.run.begin_save(signal_name)
+
+    def finish_save(self, deadline: float) -> None:
+        if self.is_closed:
+            self.worker.wait_until_ended(deadline)
+        elif self.run:
+            self.run.finish_save(deadline)
 
     def begin_close(self, ending: Ending | None, deadline: float) -> None:
         if not self.is_closed:
             before_write(self.writer, self)
-            if self.run is None and current.entered_here():
-                self.find_run()
+            if self.run is None and (storage := current.entered_here() or self._orphan()):
+                self._join_late(Run.of(storage))
             error = (self.run and self.run.error) or sys.exc_info()[1]
             ending = ending or Ending.of(None if error is self._handled_error else error)
             if self.run:
@@ -199,6 +223,10 @@ def schedule_writers(
         if isinstance(writer, Backend):
             output = Output(Feeder(writer, type(writer).__name__) if get_rank() == 0 else None)
         elif binding := binding_of(writer):
+            if binding.is_closed and binding.run is not run:
+                logger.warning(
+                    f"{type(writer).__name__} is closed, so it gets none of this run's events."
+                )
             writer.period = binding.worker.period = chosen
             binding.move_to(run)
             output = Output(binding.worker, writer)

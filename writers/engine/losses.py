@@ -11,7 +11,7 @@ from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.events.snapshots import on_device
 from writers.events.storage import EventStorage
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.worker import Watcher
 from writers.process import get_rank
 from writers.run.run import Run
@@ -80,7 +80,7 @@ class _Watcher(Watcher):
     def wants(self, buffer: Buffer) -> bool:
         return buffer.arrives_later and self.error is None
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             scalars = chunk.scalars()
             for row in np.flatnonzero(~np.isfinite(scalars.values)):

@@ -233,7 +233,7 @@ class Buffer:
             self._keep_until_written(chunk)
             if self.receiver:
                 self.receiver.receive(chunk)
-        if self.receiver:
+        if self.receiver and reason in ("size", "write"):  # the others have deadlines
             self.receiver.wait_for_room()
 
     def unwritten(self) -> list[Chunk]:

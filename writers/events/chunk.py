@@ -36,7 +36,7 @@ class Chunk:
     cuts: Sequence[Cut] = ()
     number: int = 0  # a storage's chunks count up
     count_scalars: Callable[[], int] | None = None  # without waiting
-    has_events: bool = True  # stays true where a worker is given only part of them
+    has_events: bool = True  # of this rank. It stays true where a worker gets only part
     scalar_bytes: int = 0
     media_bytes: int = 0
 
@@ -54,6 +54,10 @@ class Chunk:
         """How many events it has."""
         scalars = self.count_scalars() if self.count_scalars else self.scalars().size
         return scalars + len(self.media)
+
+    def brings_events(self) -> bool:
+        """Of any rank. It may wait for them."""
+        return self.has_events or bool(self.scalars().size)
 
     def without_media(self) -> "Chunk":
         return replace(self, media=(), media_bytes=0) if self.media else self

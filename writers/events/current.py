@@ -6,23 +6,30 @@ entered none gets the newest storage of the process, as detectron2's metric thre
 
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
+
+from writers.locks import Lock
 
 if TYPE_CHECKING:
     from writers.events.storage import EventStorage
 
 
 class Follower(Protocol):
-    """A writer that wants to hear of the storages that its thread or task enters."""
+    """A writer that wants to hear of the storages that are entered, by its own thread or others."""
 
     @property
     def is_closed(self) -> bool: ...
 
     def storage_entered(self, storage: "EventStorage") -> None: ...
 
+    def storage_entered_elsewhere(self, storage: "EventStorage") -> None: ...
+
 
 _open: list["EventStorage"] = []  # of all threads, oldest first
 _entered_here: ContextVar[tuple["EventStorage", ...]] = ContextVar("entered", default=())
 _followers: ContextVar[tuple[Follower, ...]] = ContextVar("followers", default=())
+_all_followers: "WeakSet[Follower]" = WeakSet()
+_lock = Lock()
 
 
 class NoStorageError(RuntimeError, AssertionError):
@@ -72,9 +79,20 @@ def pop(storage: "EventStorage") -> None:
     _entered_here.set(tuple(each for each in stack if each in _open))
 
 
-def followers() -> list[Follower]:
-    return [each for each in _followers.get() if not each.is_closed]
+def announce(storage: "EventStorage") -> None:
+    """Tell the followers that this thread or task has entered a storage."""
+    with _lock:
+        everyone, own = list(_all_followers), _followers.get()
+    for follower in own:
+        if not follower.is_closed:
+            follower.storage_entered(storage)
+    for follower in everyone:
+        if not follower.is_closed and follower not in own:
+            follower.storage_entered_elsewhere(storage)
 
 
 def add_follower(follower: Follower) -> None:
-    _followers.set((*[each for each in followers() if each is not follower], follower))
+    others = [each for each in _followers.get() if not each.is_closed and each is not follower]
+    _followers.set((*others, follower))
+    with _lock:
+        _all_followers.add(follower)

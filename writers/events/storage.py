@@ -332,12 +332,12 @@ class EventStorage:
     def flush(self, timeout: float = 30) -> bool:
         """Make all that was put so far safe from a kill. Call it before you save a checkpoint.
 
-        It waits for the record alone or, if the run has none, for every back end. It may be called
-        in a signal handler.
+        It waits for the record, and for each back end that the record couldn't refill. It may be
+        called in a signal handler.
 
         Returns:
-            False if that fails, takes over `timeout` seconds, or an event has been lost since the
-            last flush. A warning says which. Also False if no back end takes this storage's events.
+            False, with a warning, if that fails, takes over `timeout` seconds, or one of those has
+            lost an event since the last flush. Also False if nothing keeps this storage's events.
         """
         if receiver := self._buffer.receiver:
             return receiver.flush(timeout)
@@ -345,8 +345,7 @@ class EventStorage:
 
     def __enter__(self: Self) -> Self:
         current.push(self)
-        for follower in current.followers():
-            follower.storage_entered(self)
+        current.announce(self)
         return self
 
     def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:

@@ -72,7 +72,8 @@ class Backend:
         """``(name, step, iteration)`` of each event that it holds, or None if it can't tell.
 
         With this, a resume and ``writers sync`` send it just what it lacks. A back end that doesn't
-        keep the iteration gives None for it, and is then judged by steps alone.
+        keep the iteration gives None for it, and is then judged by steps alone. Without this, a
+        storage's `flush` waits for the back end itself, and not just for the record.
         """
         return None
 
@@ -116,3 +117,10 @@ class Wrapper(Backend):
 
     def rewind(self, points: Collection[Point]) -> None:
         self.inner.rewind(points)
+
+
+def can_be_refilled(backend: Backend) -> bool:
+    """Whether it can say what it holds, so that the record makes up for a kill."""
+    if isinstance(backend, Wrapper):
+        return can_be_refilled(backend.inner)
+    return type(backend).held is not Backend.held

@@ -78,7 +78,7 @@ def catch_up(
         point = name, step, iteration
         return bool(partly and doubts.has(point, partly.point) and partly.covers(*point))
 
-    held, level = _rewind(target, is_superseded, restart)
+    held, level = _rewind(target, source, is_superseded, restart)
     if seen and source.attempts:
         seen.write(source.attempts[-1].number, Doubts())
     if restart is None and held is None:
@@ -99,7 +99,7 @@ def catch_up_names(
     def is_superseded(*point: object) -> bool:
         return new.covers(*point) and not old.covers(*point)  # type: ignore[arg-type]
 
-    held, level = _rewind(target, is_superseded, None)
+    held, level = _rewind(target, source, is_superseded, None)
     target.batcher.forget(names)
     if names:
         held = held if level.stays is None else None
@@ -108,14 +108,19 @@ def catch_up_names(
 
 
 def _rewind(
-    target: Target, is_superseded: IsSuperseded, restart: Restart | None
+    target: Target, source: Source, is_superseded: IsSuperseded, restart: Restart | None
 ) -> tuple[Held | None, Level]:
+    # An older release told no back end the iteration, so for these names it only seems to be known.
+    unsure = {target.naming.show(*key) for key in source.survey().off_the_clock}
+
     def take_stock() -> tuple[Held | None, Level, list[Point]]:
         points: Iterable[Point] | None = target.backend.held()
         held, level, gone = Held(target.naming), Level(), []
-        for point in points or ():
+        for given in points or ():
+            is_unsure = unsure and given[0] in unsure and given[1] == given[2]
+            point = (given[0], given[1], None) if is_unsure else given
             if is_superseded(*point):
-                gone.append(point)
+                gone.append((given[0], given[1], given[2]))
             else:
                 held.note(*point)
                 if restart and restart.may_cover(point[2]):

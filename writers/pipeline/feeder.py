@@ -9,8 +9,8 @@ from pathlib import Path
 from writers.checks import whole_number
 from writers.events.chunk import Chunk
 from writers.notices import describe
-from writers.pipeline.attempt import Attempt
-from writers.pipeline.backend import Backend
+from writers.pipeline.assignment import Assignment
+from writers.pipeline.backend import Backend, can_be_refilled
 from writers.pipeline.batch import Batch, halves, refusals
 from writers.pipeline.batcher import Batcher
 from writers.pipeline.catch_up import Level, catch_up, catch_up_names
@@ -49,22 +49,23 @@ class Feeder(Worker):
         self._level: Level | None = None  # None until the back end has caught up
         super().__init__(label)
         self.open_wait_s = backend.open_wait_s
+        self.gates_checkpoints = not can_be_refilled(backend)
         self.batcher = Batcher(self._window, self.naming, self.losses)
 
-    def open(self, attempt: Attempt) -> None:
-        is_resume = attempt.start_iter != 0
+    def open(self, assignment: Assignment) -> None:
+        is_resume = assignment.start_iter != 0
         self.batcher = Batcher(self._window, self.naming, self.losses)
-        self._restart, self._level = Restart(attempt.start_iter) if is_resume else None, None
+        self._restart, self._level = Restart(assignment.start_iter) if is_resume else None, None
         self.retry.run(partial(self.backend.open, is_resume))
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         if self._level is None:
             # What a resume supersedes depends on what it puts, so catching up waits for that.
-            if not any(chunk.has_events or chunk.reason == "close" for chunk in chunks):
+            if not any(each.brings_events() or each.reason == "close" for each in chunks):
                 return
-            self._catch_up(attempt, chunks)
+            self._catch_up(assignment, chunks)
         elif self._level.doubts:
-            self._settle_doubts(attempt, chunks, self._level)
+            self._settle_doubts(assignment, chunks, self._level)
         stays = self._level.stays if self._level else None
         for chunk in chunks:
             scalars, media = chunk.scalars(), chunk.media
@@ -104,7 +105,7 @@ class Feeder(Worker):
         self.backend.close(ending.status != "finished")
 
     def remedy(self) -> str:
-        if not (self._sync_name and self.attempt and (record := self.attempt.run.record)):
+        if not (self._sync_name and self.assignment and (record := self.assignment.run.record)):
             return ""
         folder = shlex.quote(str(record.file.run))
         return f"To deliver what the record holds: writers sync {folder} --to {self._sync_name}"
@@ -116,7 +117,7 @@ class Feeder(Worker):
             lambda: catch_up(self, source, None, Seen(folder, self.backend, self.label), advance), 1
         )
 
-    def _catch_up(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def _catch_up(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         restart, level = self._restart, None
         if restart:
             for chunk in chunks:
@@ -124,13 +125,13 @@ class Feeder(Worker):
 
             def from_the_start() -> Level:
                 self.batcher = Batcher(self._window, self.naming, self.losses)
-                return catch_up(self, _earlier(attempt), restart, self._seen(attempt))
+                return catch_up(self, _earlier(assignment), restart, self._seen(assignment))
 
             level = self._or_lose(from_the_start, TRIES)
         self._level = level or Level()
-        self._note_seen(attempt, self._level)
+        self._note_seen(assignment, self._level)
 
-    def _settle_doubts(self, attempt: Attempt, chunks: list[Chunk], level: Level) -> None:
+    def _settle_doubts(self, assignment: Assignment, chunks: list[Chunk], level: Level) -> None:
         """The resume's first put of a name may supersede events that have stood so far."""
         assert self._restart
         restart = self._restart
@@ -147,8 +148,8 @@ class Feeder(Worker):
             before = restart.undoing(earlier)
             names = {key[0] for key in hit if key[1] == "scalar" and key not in before.first_steps}
             again = partial(catch_up_names, self, before=before, restart=restart, names=names)
-            self._or_lose(lambda: again(_earlier(attempt)), 1)
-            self._note_seen(attempt, level)
+            self._or_lose(lambda: again(_earlier(assignment)), 1)
+            self._note_seen(assignment, level)
 
     def _or_lose(self, catching_up: Callable[[], Level], tries: int) -> Level | None:
         """If the source can't be read, the new events must go out all the same."""
@@ -158,15 +159,15 @@ class Feeder(Worker):
             self.losses.add_uncounted(describe(error), "what it lacks of the earlier events")
             return None
 
-    def _seen(self, attempt: Attempt) -> Seen | None:
-        record = attempt.run.record
+    def _seen(self, assignment: Assignment) -> Seen | None:
+        record = assignment.run.record
         return Seen(record.file.run, self.backend, self.label) if record else None
 
-    def _note_seen(self, attempt: Attempt, level: Level) -> None:
-        if (record := attempt.run.record) and (seen := self._seen(attempt)):
+    def _note_seen(self, assignment: Assignment, level: Level) -> None:
+        if (record := assignment.run.record) and (seen := self._seen(assignment)):
             seen.write(record.file.number, level.doubts)
 
 
-def _earlier(attempt: Attempt) -> Source:
-    record = attempt.run.record
+def _earlier(assignment: Assignment) -> Source:
+    record = assignment.run.record
     return record.earlier() if record else Source()

@@ -40,7 +40,7 @@ class Naming:
 
     def axis(self, name: str) -> str:
         """An axis is needed even if the rules drop its scalar."""
-        return self.show(name) or self._make_legal(name, "scalar")
+        return self.show(name) or self._legal(name, "scalar")
 
     def _apply_rules(self, name: str) -> str | None:
         try:
@@ -55,12 +55,21 @@ class Naming:
             return name
         return result
 
+    def _legal(self, name: str, kind: str) -> str:
+        try:
+            return self._make_legal(name, kind)
+        except Exception as error:  # the back end may yet refuse this name's events
+            self._notices.warn_once(
+                type(error), f"{self._label} can't make {name!r} legal. {describe(error)}"
+            )
+            return name
+
     def _claim(self, name: str, kind: str, wanted: str) -> str:
         numbered = (f"{wanted}_{number}" for number in count(2))
-        choices = (self._make_legal(choice, kind) for choice in chain([wanted, name], numbered))
+        choices = (self._legal(choice, kind) for choice in chain([wanted, name], numbered))
         shown = next(choice for choice in choices if choice not in self._owners)
         self._owners[shown] = f"the {kind} {name!r}"
-        if shown != (taken := self._make_legal(wanted, kind)):
+        if shown != (taken := self._legal(wanted, kind)):
             logger.warning(
                 f"{self._label} shows the {kind} {name!r} as {shown!r}, since {taken!r} is taken "
                 f"by {self._owners[taken]}."

@@ -13,7 +13,7 @@ from writers.events.chunk import Chunk
 from writers.events.names import Series
 from writers.files import PathLike, writable_folder
 from writers.notices import Notices, describe, logger
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.retry import TRIES
 from writers.pipeline.worker import Worker
 from writers.record import layout
@@ -62,7 +62,7 @@ class Recorder(Worker):
                 layout.create(self.folder)
             self._folder_lock = stack.pop_all()
         self.recording: Recording | None = None
-        self._recordings: dict[Attempt, Recording] = {}
+        self._recordings: dict[Assignment, Recording] = {}
         self._open: Recording | None = None
         self._waiting_bytes = 0
         self._events_wait = self._media_wait = False
@@ -72,43 +72,45 @@ class Recorder(Worker):
 
     # On the training thread
 
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self, assignment: Assignment) -> None:
         number = max(layout.attempt_numbers(self.folder), default=-1) + 1
-        if self.attempt and self.recording:
-            number = max(number, self.recording.file.number + self.attempt.is_confirmed)
-            if not self.attempt.is_confirmed:  # it was a warm-up
-                del self._recordings[self.attempt]
-        file = self._append.AttemptFile(self.folder, number, attempt.start_iter)
-        self._recordings[attempt] = self.recording = Recording(self, file)
-        super().begin(attempt)
+        if (last := self.assignment) and self.recording:
+            if last.is_confirmed:
+                number = max(number, self.recording.file.number + 1)
+            else:  # a warm-up, whose events are not this writer's
+                number = self.recording.file.number if last.is_open else number
+                self.submit(partial(self._discard, last))
+        file = self._append.AttemptFile(self.folder, number, assignment.start_iter)
+        self._recordings[assignment] = self.recording = Recording(self, file)
+        super().begin(assignment)
 
     def receive(self, chunk: Chunk) -> None:
-        assert self.attempt
+        assert self.assignment
         super().receive(chunk)
         self._waiting_bytes += chunk.nbytes
-        self._events_wait |= chunk.has_events
+        self._events_wait |= chunk.has_events or bool(self.assignment.run.buffer.across_ranks)
         self._media_wait |= bool(chunk.media)
-        limit = self.attempt.run.buffer.max_bytes
+        limit = self.assignment.run.buffer.max_bytes
         if chunk.reason not in ("size", "time") or self._waiting_bytes > limit / 2:
             self.confirm()
-        if self.attempt.is_confirmed and self._waiting_bytes > min(_BATCH_BYTES, limit / 4):
+        if self.assignment.is_confirmed and self._waiting_bytes > min(_BATCH_BYTES, limit / 4):
             self.hand_over()
 
-    def hand_over(self) -> None:
+    def hand_over(self, confirms: bool = True) -> None:
         self._waiting_bytes, self._events_wait, self._media_wait = 0, False, False
-        super().hand_over()
+        super().hand_over(confirms)
 
     def start_flush(self) -> threading.Event:
-        if self.attempt and self.attempt.is_confirmed:
+        if self.assignment and self.assignment.is_confirmed:
             self.hand_over()
         return super().start_flush()
 
     def tick(self, is_late: bool) -> None:
         """Store what waits, if it is late or worth a batch. Now and then, give a sign of life."""
-        if not (self.attempt and self.attempt.is_confirmed):
+        if not (self.assignment and (self.assignment.is_open or is_late)):
             return
         if self._events_wait and (is_late or self._media_wait or self._is_worth_a_batch()):
-            self.hand_over()
+            self.hand_over(confirms=False)
         if time.monotonic() >= self._next_sign_of_life and self.retry.error is None:
             self.note()
 
@@ -121,17 +123,17 @@ class Recorder(Worker):
 
     # On the thread
 
-    def open(self, attempt: Attempt) -> None:
+    def open(self, assignment: Assignment) -> None:
         self._end(Ending())
-        self._open = recording = self._recordings.pop(attempt)
+        self._open = recording = self._recordings.pop(assignment)
         file = recording.file
         self.retry.run(file.create)
-        recording.facts = Facts(file.run, file.number, attempt.start_iter, attempt.run.config)
+        recording.facts = Facts(file.run, file.number, assignment.start_iter, assignment.run.config)
         self._save_facts()
-        if attempt.start_iter:
-            self._warn_of_a_gap(recording, attempt.start_iter)
+        if assignment.start_iter:
+            self._warn_of_a_gap(recording, assignment.start_iter)
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         assert self._open
         for group in _batches([self._storable(chunk) for chunk in chunks]):
             self.retry.run(partial(self._open.file.append, group))
@@ -143,6 +145,12 @@ class Recorder(Worker):
     def release(self, ending: Ending) -> None:
         with self._folder_lock:
             self._end(ending)
+
+    def _discard(self, warm_up: Assignment) -> None:
+        """Remove what the clock has stored of it."""
+        if self._recordings.pop(warm_up, None) is None and self._open:
+            file, self._open = self._open.file, None
+            self.retry.run(file.discard)
 
     def _storable(self, chunk: Chunk) -> Chunk:
         self.losses.count_unreadable(chunk.scalars())
@@ -169,7 +177,7 @@ class Recorder(Worker):
     def _warn_of_a_gap(self, recording: Recording, start_iter: int) -> None:
         earlier = recording.earlier()
         last = earlier.last_iteration()
-        was_stepped = all(attempt.start_iter != last for attempt in earlier.attempts)
+        was_stepped = all(each.start_iter != last for each in earlier.attempts)
         if last is not None and was_stepped and start_iter > last + 1:
             logger.warning(
                 f"This resume starts at iteration {start_iter}, but the history in {self.folder} "

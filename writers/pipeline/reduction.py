@@ -183,6 +183,10 @@ class Plan:
 class Reducer:
     """Reduces one back end's writes in turn, and keeps the values that its medians need."""
 
+    _window: _Window  # of the names in the last write
+    _values: np.ndarray
+    _last_step: int
+
     def __init__(self, window: int, naming: Naming) -> None:
         self._size, self._naming = window, naming
         self._idle: dict[str, Scalars] = {}  # for each other name, a table that has its window

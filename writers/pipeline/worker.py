@@ -18,7 +18,7 @@ from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.locks import Lock, in_forked_children
 from writers.notices import Notices, describe, logger
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.backlog import Backlog, Recorded
 from writers.pipeline.losses import Losses, events
 from writers.pipeline.retry import TRIES, Abandoned, Retry
@@ -34,13 +34,13 @@ class Worker:
 
     takes_media = True
     keeps_events = True  # or else it only looks at them
-    gates_checkpoints = False  # a storage's flush waits for it, although it keeps nothing
+    gates_checkpoints = False  # a storage's flush waits for it even beside a record
 
     def __init__(self, label: str) -> None:
         self.label = label
         self.period: int | None = None
         self.open_wait_s = 0.0  # how long a run's start waits for `open`
-        self.attempt: Attempt | None = None
+        self.assignment: Assignment | None = None
         self.retry = Retry(label)
         self.losses = Losses(label)
         self.backlog = Backlog()
@@ -52,21 +52,22 @@ class Worker:
         self._in_flight: list[Chunk | Recorded] = []
         self._losses_at_flush = 0
         self._failure: BaseException | None = None  # of the last flush, or of the close
-        self._closed_cleanly: bool | None = None
+        self.closed_cleanly: bool | None = None
         self._deadline = float("inf")
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = Lock()
         self._notices = Notices()
-        self._thread = threading.Thread(target=self._work, name=f"writers-{label}", daemon=True)
-        self._thread.start()
+        self._has_ended, self._running = False, threading.Lock()
+        self._running.acquire()
+        threading.Thread(target=self._work, name=f"writers-{label}", daemon=True).start()
         _workers.add(self)
 
     # On the thread
 
-    def open(self, attempt: Attempt) -> None:
-        """Before an attempt's first chunk."""
+    def open(self, assignment: Assignment) -> None:
+        """Before an assignment's first chunk."""
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         """Take the chunks of one hand-over."""
         raise NotImplementedError
 
@@ -82,43 +83,54 @@ class Worker:
 
     # On the training thread
 
-    def begin(self, attempt: Attempt) -> None:
-        """Join a run. What an unconfirmed attempt has left in the backlog goes."""
+    def begin(self, assignment: Assignment) -> None:
+        """Join a run. What an unconfirmed assignment has left in the backlog goes."""
         with self._lock:
             self.backlog.take(range(self._handed_ticket, self.backlog.next_ticket))
-            self.attempt, self._handed_ticket = attempt, self.backlog.next_ticket
+            self.assignment, self._handed_ticket = assignment, self.backlog.next_ticket
 
     def confirm(self) -> None:
         """The run is this worker's for good."""
         with self._lock:
-            if self.attempt and not self.attempt.is_confirmed:
-                self.attempt.is_confirmed = True
-                self._jobs.put(partial(self.open, self.attempt))
+            if self.assignment:
+                self.assignment.is_confirmed = True
+                self._open_once(self.assignment)
+
+    def _open_once(self, assignment: Assignment) -> None:
+        if not assignment.is_open:
+            assignment.is_open = True
+            self._jobs.put(partial(self.open, assignment))
 
     def receive(self, chunk: Chunk) -> None:
-        assert self.attempt
-        run = self.attempt.run
+        assert self.assignment
+        run = self.assignment.run
         with self._lock:
             self.backlog.add(chunk if self.takes_media else chunk.without_media())
             self._last_iteration = chunk.iteration
-            if self.backlog.nbytes > (limit := run.buffer.max_bytes):
-                if record := run.record:
-                    self.backlog.let_go_of_recorded(limit, record.file)
-                if not (record and record.is_healthy()):  # else training waits for the record
-                    self.backlog.drop_oldest(limit, self.losses)
+            if self.backlog.nbytes > run.buffer.max_bytes / 2:
+                self._make_room(self.assignment, run.buffer.max_bytes)
 
-    def hand_over(self) -> None:
+    def _make_room(self, assignment: Assignment, limit: int) -> None:
+        if record := assignment.run.record:
+            self.backlog.let_go_of_recorded(limit, record.file)
+        if record and record.is_healthy():
+            return  # the rest is in the record's own backlog, which training waits for
+        if assignment.is_confirmed and self.is_idle():
+            self.hand_over()  # an early write is better than a loss
+        self.backlog.drop_oldest(limit, self.losses)
+
+    def hand_over(self, confirms: bool = True) -> None:
         """Queue the chunks received since the last hand-over, as one write."""
         with self._lock:
-            if self.is_closing or not self.attempt:
+            if self.is_closing or not self.assignment:
                 return
-            if not self.attempt.is_confirmed:
-                self.confirm()
+            self.assignment.is_confirmed |= confirms
+            self._open_once(self.assignment)
             if tickets := range(self._handed_ticket, self.backlog.next_ticket):
                 if self.is_idle():
                     self.progress_time = time.monotonic()
                 self._handed, self._handed_ticket = self._handed + 1, tickets.stop
-                self._jobs.put(partial(self._process, self.attempt, tickets))
+                self._jobs.put(partial(self._process, self.assignment, tickets))
 
     def give_turns(self) -> None:
         """A loop of pure Python leaves the thread the interpreter lock only every 5 ms.
@@ -157,13 +169,14 @@ class Worker:
             pass
 
     def start_flush(self) -> threading.Event:
-        self.retry.hurry()
+        with self._lock:  # or a signal handler's flush could meet this one inside the event's lock
+            self.retry.hurry()
         return self.submit(self._make_durable)
 
     def flush(self, deadline: float, started: threading.Event | None = None) -> bool:
         """Whether all that was handed over is durable, and none was lost since the last flush."""
         if self.is_closing:
-            return bool(self._closed_cleanly)
+            return bool(self.closed_cleanly)
         if not self.wait_for(started or self.start_flush(), deadline):
             return False
         lost_before, self._losses_at_flush = self._losses_at_flush, self.losses.total
@@ -179,26 +192,33 @@ class Worker:
                 for job in (self._make_durable, partial(self._release, ending), None):
                     self._jobs.put(job)
 
+    def wait_until_ended(self, deadline: float) -> None:
+        """Not by `join`, which takes a thread for ended if Ctrl-C interrupts it."""
+        while (
+            not self._has_ended and (left := min(deadline, self._deadline) - time.monotonic()) > 0
+        ):
+            self._running.acquire(timeout=min(left, 0.05))
+
     def wait_until_closed(self) -> bool:
         """Report every loss, and say whether there was none. Past the deadline, nothing is sent."""
-        if self._closed_cleanly is None:
-            self._thread.join(max(self._deadline - time.monotonic(), 0))
-            timed_out, gave_up = self._thread.is_alive(), self.retry.abandoned
+        if self.closed_cleanly is None:
+            self.wait_until_ended(self._deadline)
+            timed_out, gave_up = not self._has_ended, self.retry.abandoned
             self.retry.abandoned = True
             error = self.retry.error
             cause = describe(error) if error else "it timed out" if timed_out else None
             missing = self._missing(cause if timed_out or gave_up else None)
-            self._closed_cleanly = not missing
+            self.closed_cleanly = not missing
             if missing:
                 remedy = self.remedy() if timed_out or gave_up or self._failure else ""
                 logger.warning(
                     f"{self.label} did not deliver {'; '.join(missing)}. {remedy}".strip()
                 )
-        return self._closed_cleanly
+        return self.closed_cleanly
 
     def forget(self) -> None:
         """In a forked child, which has no thread, and must write nothing."""
-        self.is_closing = self._closed_cleanly = True
+        self.is_closing = self.closed_cleanly = self._has_ended = True
 
     def _missing(self, why_unfinished: str | None) -> list[str]:
         if not self.keeps_events:
@@ -209,7 +229,7 @@ class Worker:
             what = f"its last {events(count)}, up to iteration {self._last_iteration}"
             missing.append(f"{what if count else 'all that it had started on'} ({why_unfinished})")
         if self._failure:
-            missing.append(f"all that it was given ({describe(self._failure)})")
+            missing.append(f"its last events, as far as it can tell ({describe(self._failure)})")
         return missing
 
     # The thread's loop
@@ -223,14 +243,16 @@ class Worker:
             except BaseException as error:
                 self._notices.warn_once(type(error), f"{self.label}: {describe(error)}")
             del job  # or the last chunks would stay in memory while the thread waits
+        self._has_ended = True
+        self._running.release()
 
-    def _process(self, attempt: Attempt, tickets: range) -> None:
+    def _process(self, assignment: Assignment, tickets: range) -> None:
         with self._lock:
             if self.retry.abandoned:
                 return
             self._in_flight = taken = self.backlog.take(tickets)
         try:
-            self.process(attempt, [chunk for each in taken if (chunk := self._in_memory(each))])
+            self.process(assignment, [chunk for each in taken if (chunk := self._in_memory(each))])
         except Abandoned:
             raise
         except BaseException as error:
@@ -278,9 +300,9 @@ class Watcher(Worker):
         return True
 
     def receive(self, chunk: Chunk) -> None:
-        if self.attempt and self.wants(self.attempt.run.buffer):
+        if self.assignment and self.wants(self.assignment.run.buffer):
             super().receive(chunk)
-            if self.attempt.is_confirmed:
+            if self.assignment.is_confirmed:
                 self.hand_over()
 
 

@@ -38,8 +38,9 @@ class Gatherer:
         """The last chunks are still to come."""
 
     def close(self) -> None:
-        self._buffer.across_ranks = None
-        self._jobs.put(None)
+        with self._buffer.lock:  # so that no chunk comes after the end
+            self._buffer.across_ranks = None
+            self._jobs.put(None)
 
     def reduced(self, chunk: Chunk) -> Chunk:
         """The chunk, with scalars that will be those of all ranks."""
@@ -53,7 +54,7 @@ class Gatherer:
             jobs, is_open = self._next_jobs()
             try:
                 answers = self._gather(jobs[-1][0]) if jobs else []
-            except RuntimeError as error:
+            except Exception as error:
                 logger.warning(
                     f"The other ranks' values are left out from here on. {describe(error)}"
                 )

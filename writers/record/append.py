@@ -86,6 +86,12 @@ class AttemptFile:
         self._file.sync()
         layout.create(self.run)  # if the folder was deleted, `sync` has put back all but this
 
+    def discard(self) -> None:
+        self.close()
+        media = layout.record_folder(self.run).glob(f"media/{self.number:04d}-*")
+        for path in [*media, layout.facts_file(self.run, self.number), self._file.path]:
+            path.unlink(missing_ok=True)
+
     def close(self) -> None:
         self._media.close()
         self._file.close()

@@ -13,6 +13,9 @@ from writers.notices import logger
 
 VERSION = 2
 _FORMAT = "event-writers record"
+_OWN_NAMES = re.compile(
+    r"\.?(manifest\.json|attempt-\d+\.(arrows|json)|seen-[0-9a-f]{8})(\.draft)?|media|cache"
+)
 
 
 class RecordError(RuntimeError):
@@ -51,6 +54,13 @@ def attempt_numbers(run: Path) -> list[int]:
     names = [path.name for path in record_folder(run).glob("attempt-*")]
     found = [re.fullmatch(r"attempt-([0-9]+)\.(arrows|json)", name) for name in names]
     return sorted({int(match[1]) for match in found if match})
+
+
+def own_files(run: Path) -> list[Path]:
+    """The record's folder or, if the user keeps something in a folder of that name, our part."""
+    entries = sorted(record_folder(run).iterdir(), key=lambda path: "attempt" in path.name)
+    ours = [path for path in entries if _OWN_NAMES.fullmatch(path.name)]
+    return ours if len(ours) < len(entries) else [record_folder(run)]
 
 
 def check_manifest(run: Path) -> None:

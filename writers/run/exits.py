@@ -21,8 +21,9 @@ _SIGNAL_SAVE_S = 5.0
 class Open(Protocol):
     """A run, or a writer that was made by hand."""
 
-    def save(self, signal_name: str, deadline: float) -> None:
-        """Write and flush. With a deadline of 0, only start on it."""
+    def begin_save(self, signal_name: str) -> None: ...
+
+    def finish_save(self, deadline: float) -> None: ...
 
     def begin_close(self, ending: Ending | None, deadline: float) -> None: ...
 
@@ -82,9 +83,11 @@ def _on_signal(number: int, dies: bool) -> None:
         close_everything(_SIGNAL_CLOSE_S, Ending("stopped", signal=name))
         return
     # The user's handler may end the process at once, or let training go on to a checkpoint.
-    for deadline in (0, time.monotonic() + _SIGNAL_SAVE_S):
-        for thing in list(_open):
-            thing.save(name, deadline)
+    things, deadline = list(_open), time.monotonic() + _SIGNAL_SAVE_S
+    for thing in things:
+        thing.begin_save(name)
+    for thing in things:
+        thing.finish_save(deadline)
 
 
 def _forget_in_child() -> None:

@@ -87,7 +87,7 @@ def _move_last_run_aside(run: Path, finders: Sequence[FindFiles]) -> Path | None
         # The pointer goes first: after a kill in mid-move the next start is at step 0 again.
         logs = [*run.glob("last_checkpoint"), *best_models(run), *logs]
     if layout.attempt_numbers(run):
-        logs.append(layout.record_folder(run))
+        logs += layout.own_files(run)
     if not logs and not _moving(run).exists():
         return None
     if _has_our_config(run):

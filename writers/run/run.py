@@ -4,8 +4,8 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from writers.events.storage import EventStorage, buffer_of
 from writers.locks import in_forked_children
 from writers.notices import describe, logger
 from writers.pipeline import schedule
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.recorder import Recorder, Recording
 from writers.pipeline.worker import Watcher, Worker
 from writers.ranks import Side, join_ranks
@@ -34,6 +34,7 @@ class Output:
 
     worker: Worker | None = None
     writer: Any = None
+    is_closed: bool = False
 
 
 class Run:
@@ -52,8 +53,11 @@ class Run:
         self.record: Recording | None = None
         self.fetch: Callable[[], None] = lambda: None  # puts what another storage has taken
         self.error: BaseException | None = None
-        self.has_exited = self.is_closed = False
+        self.has_exited = self.is_closed = self.has_had_workers = False
         self._workers: list[Worker] = []
+        self._closing: list[Output] = []  # off the schedule, and not yet done
+        self._left: list[Worker] = []  # those that have gone since the last flush
+        self._delivered_all = True
         self._ranks: Side | None = None
         self._until_closed = ExitStack()
         self._handled_error = sys.exc_info()[1]
@@ -88,14 +92,14 @@ class Run:
                 written_at = self.buffer.written_at
                 joins_late = self.start_iter and written_at is not None
                 worker.begin(
-                    Attempt(self, (written_at or 0) + 1 if joins_late else self.start_iter)
+                    Assignment(self, (written_at or 0) + 1 if joins_late else self.start_iter)
                 )
                 if isinstance(worker, Recorder) and not (self.record and self.record.is_healthy()):
                     self.record = worker.recording
-                self._workers = [*self._workers, worker]
+                self._workers, self.has_had_workers = [*self._workers, worker], True
                 for chunk in self.buffer.unwritten():
                     worker.receive(chunk)
-        if for_good and worker.attempt and not worker.attempt.is_confirmed:
+        if for_good and worker.assignment and not worker.assignment.is_confirmed:
             worker.confirm()
             if worker.open_wait_s:
                 worker.wait_until_open()
@@ -110,11 +114,12 @@ class Run:
                 self._workers = [each for each in self._workers if each is not worker]
             if last_write:
                 worker.hand_over()
+                self._left.append(worker)
 
     def add(self, output: Output, period: int) -> None:
         """Put an output on the schedule."""
         self.schedule.add(output, period)
-        if output.worker:
+        if output.worker and not output.worker.is_closing:
             output.worker.period = period
             self.attach(output.worker)
 
@@ -129,7 +134,7 @@ class Run:
     def receive(self, chunk: Chunk) -> None:
         for worker in self._workers:
             worker.receive(chunk)
-        if self.is_closed and self.config is not None and chunk.has_events and not self._workers:
+        if self.is_closed and self.folder and chunk.has_events and not self._workers:
             self.buffer.notices.warn_once("closed", "The run is closed: later puts go nowhere.")
 
     def wait_for_room(self) -> None:
@@ -162,6 +167,10 @@ class Run:
         """Writers on the caller's thread come first, since the printer puts ``eta_seconds``."""
         self._call_writers([output.writer for output in outputs if output.writer])
         self.hand_over([each.worker for each in outputs if each.worker and not each.writer])
+        if not any(each.keeps_events for each in self._workers) and any(
+            not o.worker for o in outputs
+        ):
+            self.cut("write")  # hand-written writers are all that there is, and they have it now
 
     def write_everything(self) -> None:
         self._call_writers([output.writer for output in self.schedule.outputs if output.writer])
@@ -188,22 +197,30 @@ class Run:
             self.schedule.by_time = lambda: not (until_stepped and self.buffer.is_stepped)
             self._start_clock()
 
-    def _call_writers(self, writers: list[Any]) -> None:
-        """A hand-written writer reads from the current storage. One that raises stops nothing."""
-        if writers and current.entered_here() is not self.storage:
-            current.push(self.storage)
-            try:
-                return self._call_writers(writers)
-            finally:
-                current.pop(self.storage)
-        for writer in writers:
-            try:
-                writer.write()
-            except Exception as error:
-                self.buffer.notices.warn_once(
-                    (id(writer), type(error)),
-                    f"{type(writer).__name__} failed; training goes on. {describe(error)}",
-                )
+    def _call_writers(self, writers: list[Any], method: str = "write") -> None:
+        """One that raises stops nothing."""
+        with self._as_current() if writers else nullcontext():
+            for writer in writers:
+                try:
+                    getattr(writer, method)()
+                except Exception as error:
+                    self.buffer.notices.warn_once(
+                        (id(writer), method, type(error)),
+                        f"{type(writer).__name__}.{method} failed; training goes on. "
+                        f"{describe(error)}",
+                    )
+
+    @contextmanager
+    def _as_current(self) -> Iterator[None]:
+        """A hand-written writer reads from the current storage."""
+        if current.entered_here() is self.storage:
+            yield
+            return
+        current.push(self.storage)
+        try:
+            yield
+        finally:
+            current.pop(self.storage)
 
     def _start_clock(self) -> None:
         with self.buffer.lock, suppress(RuntimeError):  # no thread can start at interpreter exit
@@ -240,7 +257,7 @@ class Run:
     # Making things safe
 
     def flush(self, timeout: float) -> bool:
-        """`EventStorage.flush`. Any back end can be refilled from the record, so that will do."""
+        """`EventStorage.flush`. The record will do for the back ends that it can refill."""
         if self.buffer.lock.is_interrupted():
             logger.warning(
                 "flush() has interrupted a write from a signal handler, and does nothing."
@@ -250,11 +267,15 @@ class Run:
         self.cut("checkpoint")
         keepers: list[Worker] = [*self._recorders()]
         keepers = keepers or [each for each in self._workers if each.keeps_events]
-        awaited = [*keepers, *(each for each in self._workers if each.gates_checkpoints)]
+        awaited = [each for each in self._workers if each in keepers or each.gates_checkpoints]
         for worker in awaited:
             worker.hand_over()
         started = [(worker, worker.start_flush()) for worker in awaited]
-        if missing := [worker for worker, done in started if not worker.flush(deadline, done)]:
+        left, self._left = self._left, []
+        missing = [worker for worker, done in started if not worker.flush(deadline, done)]
+        if missing := missing + [
+            each for each in left if not keepers and each.closed_cleanly is False
+        ]:
             names = ["the record" if isinstance(each, Recorder) else each.label for each in missing]
             logger.warning(
                 f"Going on at iteration {self.buffer.iteration} without {' and '.join(names)} "
@@ -262,18 +283,23 @@ class Run:
             )
         return not missing and (bool(keepers) or not self.buffer.has_unkept_events())
 
-    def save(self, signal_name: str, deadline: float) -> None:
-        """Before the user's signal handler, which may end the process. With no deadline, start."""
-        if not deadline:
-            self.write_in_background()
-            for recorder in self._recorders():
-                recorder.note(signal=signal_name)
+    def begin_save(self, signal_name: str) -> None:
+        """Before the user's signal handler, which may end the process."""
+        self.cut("checkpoint")
+        for recorder in self._recorders():
+            recorder.note(signal=signal_name)
+        for worker in self._workers:
+            worker.hand_over()
+
+    def finish_save(self, deadline: float) -> None:
         self.flush_workers(deadline)
 
     def flush_workers(self, deadline: float) -> None:
         """Wait until every back end has made safe what it has been handed."""
         for worker, done in [(worker, worker.start_flush()) for worker in self._workers]:
             worker.wait_for(done, deadline)
+        for worker in [output.worker for output in self._closing if output.worker]:
+            worker.wait_until_ended(deadline)
 
     # The end
 
@@ -285,44 +311,48 @@ class Run:
         error = self.error or sys.exc_info()[1]
         return Ending.of(None if error is self._handled_error else error)
 
-    def begin_close(
-        self, ending: Ending | None, deadline: float, among: Iterable[Output] | None = None
+    def begin_close(self, ending: Ending | None, deadline: float) -> None:
+        self._begin_closing([*self.schedule.outputs, *self._closing], ending, deadline)
+        if self._ranks:
+            self._ranks.begin_close(deadline)
+
+    def _begin_closing(
+        self, outputs: Iterable[Output], ending: Ending | None, deadline: float
     ) -> None:
-        workers = [
-            o.worker for o in (self.schedule.outputs if among is None else among) if o.worker
-        ]
-        for worker in workers:
+        for worker in [output.worker for output in outputs if output.worker]:
             self.detach(worker)
             worker.begin_close(ending or self.ending(), deadline)
-        if self._ranks and among is None:
-            self._ranks.begin_close(deadline)
 
     def close_outputs(
         self, outputs: Sequence[Output], timeout: float = exits.CLOSE_TIMEOUT_S
     ) -> bool:
-        """Write what is left, within one deadline. Says whether every worker delivered all."""
-        self.schedule.remove(outputs)
-        self._call_writers([each.writer for each in outputs if not each.worker])
-        self.begin_close(None, time.monotonic() + timeout, outputs)
-        for writer in (output.writer for output in outputs if output.writer):
-            try:
-                writer.close()
-            except Exception as error:
-                logger.warning(f"{type(writer).__name__} failed to close. {describe(error)}")
-        return all([each.worker.wait_until_closed() for each in outputs if each.worker])
+        """Write what is left, within one deadline. Says whether every worker delivered all.
+
+        If a signal interrupts this, a later call goes on with it.
+        """
+        fresh = [each for each in outputs if not each.is_closed]
+        for output in fresh:
+            output.is_closed = True
+        self._closing += fresh
+        self.schedule.remove(fresh)
+        self._call_writers([each.writer for each in fresh if each.writer and not each.worker])
+        self._begin_closing(outputs, None, time.monotonic() + timeout)
+        self._call_writers([each.writer for each in fresh if each.writer], "close")
+        results = [each.worker.wait_until_closed() for each in outputs if each.worker]
+        self._closing = [each for each in self._closing if each not in outputs]
+        return all(results)
 
     def close(self, timeout: float = exits.CLOSE_TIMEOUT_S) -> bool:
         """Close the outputs on the schedule, leave the ranks, and unlock the folder."""
-        if self.is_closed:
-            return True
-        try:
+        if not self.is_closed:
             with self._until_closed:
-                return self.close_outputs(self.schedule.outputs, timeout)
-        finally:
+                outputs = [*self.schedule.outputs, *self._closing]
+                self._delivered_all = self.close_outputs(outputs, timeout)
             self.is_closed = True
-            if self.config is not None:
+            if self.folder:
                 self.buffer.cut_at_bytes = 0  # so that a later put is noticed
             exits.unregister(self)
+        return self._delivered_all
 
     def __enter__(self) -> "Run":
         return self
@@ -333,7 +363,7 @@ class Run:
     def forget(self) -> None:
         """In a forked child, which must write and close nothing of its parent's."""
         self._workers, self._ranks, self.record, self._clock = [], None, None, None
-        self.buffer.across_ranks, self.config, self.is_closed = None, None, True
+        self.buffer.across_ranks, self.folder, self.is_closed = None, None, True
 
 
 def _forget_in_child() -> None:

@@ -9,7 +9,7 @@ from writers.sources.source import Source
 
 def open_source(run: Path, metrics: Path | None = None) -> Source:
     """The folder's record or, if that has no attempt, its ``metrics.json``."""
-    metrics = metrics or run / "metrics.json"
+    metrics = metrics or metrics_file.in_folder(run)
     if not layout.attempt_numbers(run) and metrics.is_file():
         return metrics_file.read(metrics)
     return record.read(run)

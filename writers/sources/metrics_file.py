@@ -20,6 +20,16 @@ _CHUNK_VALUES = 20_000
 Point = tuple[str, int, float]  # name, step, value
 
 
+def beside(path: Path) -> Path:
+    """Where the rows go if the user's own file, which isn't a log, has the name."""
+    return path.with_name(f"{path.stem}.events{path.suffix}")
+
+
+def in_folder(run: Path) -> Path:
+    path = run / "metrics.json"
+    return beside(path) if beside(path).is_file() else path
+
+
 def parse_row(line: bytes) -> dict[str, Any] | None:
     """None if the line isn't a JSON object. Python's parser takes detectron2's bare NaN."""
     try:

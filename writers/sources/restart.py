@@ -34,7 +34,7 @@ class Restart:
 
         Returns the names of which it now supersedes more, and how each of them stood before.
         """
-        self.has_put |= chunk.has_events
+        self.has_put |= chunk.brings_events()
         scalars = chunk.scalars()
         keys = [(series.name, "scalar") for series in scalars.series]
         lowest = np.array([self.first_steps.get(key, _NEVER) for key in keys], np.int64)

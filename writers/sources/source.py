@@ -35,6 +35,7 @@ class StoredAttempt(Protocol):
 class Survey(NamedTuple):
     restarts: dict[int, Restart]  # by attempt, of those that are resumes
     names: list[Key]  # in the order in which a live back end met them
+    off_the_clock: set[Key]  # names with steps of their own, from before iterations were kept
 
 
 class Source:
@@ -54,15 +55,17 @@ class Source:
         """What a replay must know before it starts. It takes one pass, the first time."""
         with self._lock:
             if self._survey is None:
-                restarts, names = {}, dict[Key, None]()
+                restarts, names, off_the_clock = {}, dict[Key, None](), set[Key]()
                 for attempt in self.attempts:
                     if attempt.start_iter != 0:
                         restarts[attempt.number] = Restart(attempt.start_iter)
                     for chunk in attempt.chunks():
                         names.update(dict.fromkeys(_new_names(chunk, names)))
+                        if not attempt.knows_iterations:
+                            off_the_clock.update(_with_own_steps(chunk))
                         if attempt.number in restarts:
                             restarts[attempt.number].note(chunk)
-                self._survey = Survey(restarts, list(names))
+                self._survey = Survey(restarts, list(names), off_the_clock)
             return self._survey
 
     def standing(
@@ -126,6 +129,13 @@ def _what_stands(chunks: Iterator[Chunk], restarts: list[Restart]) -> Iterator[C
             is_undone = True
             chunk = replace(chunk, cuts=cuts).select(~gone, [not each for each in media_gone])
         yield chunk
+
+
+def _with_own_steps(chunk: Chunk) -> list[Key]:
+    scalars = chunk.scalars()
+    places = scalars.take(scalars.steps != scalars.iterations).present()
+    media = [(event.name, event.kind) for event in chunk.media if event.step != event.iteration]
+    return [(scalars.series[place].name, "scalar") for place in places] + media
 
 
 def _new_names(chunk: Chunk, known: dict[Key, None]) -> list[Key]:

@@ -13,7 +13,7 @@ from writers.events.chunk import Chunk
 from writers.events.media.text import Alert
 from writers.events.scalars import Scalars
 from writers.notices import logger
-from writers.pipeline.attempt import Attempt
+from writers.pipeline.assignment import Assignment
 from writers.pipeline.worker import Watcher
 from writers.run.run import Output, Run
 
@@ -62,7 +62,7 @@ class _ValueWatch(Watcher):
         self._reported: set[str] = set()
         super().__init__("Alerts")
 
-    def process(self, attempt: Attempt, chunks: list[Chunk]) -> None:
+    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             scalars = chunk.scalars()
             finite = np.isfinite(scalars.values)

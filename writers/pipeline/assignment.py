@@ -33,14 +33,16 @@ class Owner(Protocol):
 
 
 @dataclass(eq=False)
-class Attempt:
+class Assignment:
     """One worker's part in one run.
 
     Attributes:
         start_iter: the resume point; 0 if this is no resume, and None if it isn't known.
         is_confirmed: False while the storage may yet turn out to be only a warm-up.
+        is_open: whether the worker's `open` has been queued.
     """
 
     run: Owner
     start_iter: int | None
     is_confirmed: bool = False
+    is_open: bool = False
