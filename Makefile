@@ -12,17 +12,27 @@ conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on th
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
+NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
 
-.PHONY: train test test-faults lint train-detectron2 test-detectron2 test-package test-lowest benchmark
+# Python 3.10 with the lowest release of each dependency, the extras' too.
+LOWEST ?= .venv-lowest
+FLOORS = $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+# What those releases need, and don't ask for.
+OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1'
+
+.PHONY: train test test-faults test-services lint train-detectron2 test-detectron2 test-package test-lowest benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --ignore tests/integrations/detectron2 $(FAULT_TESTS:%=--ignore %) $(ARGS)
+	$(BIN)/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) $(ARGS)
 
 test-faults: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(FAULT_TESTS) $(ARGS)
+
+test-services: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 3 tests/services $(ARGS)
 
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml $(ARGS)
@@ -39,13 +49,8 @@ lint: $(VENV)/.installed-dev
 test-package:
 	tools/check_package.sh
 
-# Python 3.10, and the lowest version of each direct dependency. torch's CPU build is conda-forge's.
-test-lowest:
-	$(conda-create) $(abspath .venv-lowest) python=3.10 'pytorch=2.4.0=cpu*' pip
-	.venv-lowest/bin/python -m pip install --quiet --editable . $(TEST_TOOLS) \
-		$$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml | grep -v ^torch)
-	.venv-lowest/bin/python -m pytest -n 2 --ignore tests/integrations --ignore tests/test_docs.py \
-		--ignore tests/backends/test_mlflow.py -k 'not (mlflow or lightning or transformers or whatever_the_order)' $(ARGS)
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) --ignore tests/test_docs.py $(ARGS)
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine
@@ -70,4 +75,16 @@ $(D2)/bin/python:
 
 $(D2)/.installed: $(D2)/bin/python pyproject.toml
 	$(D2)/bin/python -m pip install --quiet --editable . opencv-python-headless $(TEST_TOOLS)
+	touch $@
+
+# torch's CPU build is conda-forge's. The last line fails if installing this project replaced anything.
+$(LOWEST)/bin/python:
+	$(conda-create) $(abspath $(LOWEST)) python=3.10 pip \
+		'py$(filter torch==%,$(FLOORS))=cpu*' '$(filter numpy==%,$(FLOORS))'
+
+$(LOWEST)/.installed: $(LOWEST)/bin/python pyproject.toml
+	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) $(OF_THEIR_TIME)
+	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable > $(LOWEST)/before.txt
+	$(LOWEST)/bin/python -m pip install --quiet --editable '.[lightning,mlflow,transformers]'
+	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable | diff $(LOWEST)/before.txt -
 	touch $@

@@ -5,7 +5,6 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from writers.backends.wandb import session
 from writers.run import exits
 
 settings.register_profile(
@@ -21,7 +20,7 @@ def _no_network(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         del os.environ[name]
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
-    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+    for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         os.environ[f"WANDB_{name}"] = str(home)
     os.environ.update(WANDB_CONSOLE="off", NETRC=str(home / "netrc"), OMP_NUM_THREADS="1")
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
@@ -31,7 +30,6 @@ def _no_network(tmp_path_factory):
 def _close_what_is_left():
     yield
     exits.close_everything(timeout=5)
-    session.postponed.clear()
     if run := getattr(sys.modules.get("wandb"), "run", None):
         run.finish()
 

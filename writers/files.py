@@ -1,19 +1,72 @@
-"""Ways to write a file that leave it whole after a crash or on a full disk."""
+"""Ways to write a file that leave it whole after a crash, on a full disk, or on a cluster."""
 
 import errno
+import fnmatch
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from writers.notices import logger
+from writers.notices import describe, logger
 
 PathLike = str | os.PathLike[str]
 
+T = TypeVar("T")
+
+
+def _codes(names: str) -> set[int]:
+    return {getattr(errno, name) for name in names.split() if hasattr(errno, name)}
+
+
+_FULL = _codes("ENOSPC EDQUOT")
+_PASSING = _codes("ESTALE EIO EAGAIN EBUSY ETIMEDOUT ENOTCONN ECONNABORTED ECONNRESET ESHUTDOWN")
+_PASSING |= _codes("EHOSTDOWN EHOSTUNREACH ENETDOWN ENETUNREACH EREMOTEIO EMFILE ENFILE")
+_UNSUPPORTED = _codes("EINVAL ENOTSUP EOPNOTSUPP ENOSYS")
+_NO_RENAME = _UNSUPPORTED | _codes("EPERM EXDEV EEXIST")
+_PATIENCE_S = 15.0
 _CHECK_EVERY_S = 1.0
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Repeat file operations while a network file system fails for a moment.
+
+    This is for the training thread. A worker has its own retries.
+    """
+    delay, deadline = 0.005, time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in _PASSING or time.monotonic() > deadline:
+                raise
+        time.sleep(delay := min(2 * delay, 1))
+
+
+def if_possible(action: Callable[[], object], what: str | None = None) -> None:
+    """For a write that training can start without. A wrong path or permission still raises.
+
+    `what` names it for a warning, unless a worker will do the same write later.
+    """
+    try:
+        patiently(action)
+    except OSError as error:
+        if error.errno not in _FULL | _PASSING:
+            raise
+        if what:
+            logger.warning(f"Training goes on without {what}. {describe(error)}")
+
+
+def find(folder: Path, pattern: str) -> list[Path]:
+    """A sorted glob. Python's own takes a folder that fails for a moment for an empty one."""
+    head, _, rest = pattern.partition("/")
+    try:
+        paths = [folder / name for name in sorted(fnmatch.filter(os.listdir(folder), head))]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return [found for path in paths for found in find(path, rest)] if rest else paths
 
 
 class AppendFile:
@@ -105,7 +158,7 @@ def sync_file(file: IO[Any]) -> None:
     try:
         os.fsync(file.fileno())
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+        if error.errno not in _UNSUPPORTED:
             raise
 
 
@@ -121,11 +174,35 @@ def replacing(path: PathLike, mode: str = "wb", durable: bool = True) -> Iterato
             if durable:
                 file.flush()
                 sync_file(file)
-        os.replace(draft, target)
     except BaseException:
         with suppress(OSError):
             draft.unlink()
         raise
+    move(draft, target)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename or, on a mount that can't, copy. If this fails, `source` is still whole."""
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if not os.path.lexists(source) and target.exists():
+            return  # NFS may report a failure for a rename that it has made
+        if error.errno not in _NO_RENAME:
+            raise
+        if source.is_dir():
+            shutil.copytree(source, target, True, copy_function=_copy, dirs_exist_ok=True)
+            shutil.rmtree(source)
+        else:
+            _copy(source, target)
+            source.unlink()
+
+
+def _copy(source: PathLike, target: PathLike) -> None:
+    with open(source, "rb") as old, open(target, "wb") as new:
+        shutil.copyfileobj(old, new)
+        new.flush()
+        sync_file(new)
 
 
 Edit = tuple[bytes, bytes, bytes]  # a piece of a file, what takes its place, and what is set aside
@@ -158,7 +235,7 @@ def writable_folder(path: PathLike) -> Path:
     if is_url(path):
         raise ValueError(f"{path} must be a local folder; only JSON and TensorBoard take a URL")
     folder = Path(path).expanduser().absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK | os.X_OK):
+    if_possible(lambda: folder.mkdir(parents=True, exist_ok=True))
+    if os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write to the folder {folder}")
     return folder

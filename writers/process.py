@@ -3,9 +3,13 @@
 import atexit
 import os
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 
 _exit_handlers: set[Callable[[], None]] = set()
+early_exit_handlers: set[Callable[[], None]] = set()
 
 
 def get_rank() -> int:
@@ -33,3 +37,20 @@ def run_first_at_exit(*handlers: Callable[[], None]) -> None:
     for handler in list(_exit_handlers):
         atexit.unregister(handler)
         atexit.register(handler)
+
+
+@cache
+def needs_thread_pools_at_exit() -> None:
+    """Have `early_exit_handlers` run while thread pools still take work, as they don't in `atexit`.
+
+    This is for clients, such as s3fs, that can't reach their service without one.
+    """
+    import concurrent.futures.thread  # noqa: F401  Its own handler must be the older one
+
+    with suppress(RuntimeError):  # the exit has begun
+        threading._register_atexit(_run_early_exit_handlers)  # type: ignore[attr-defined]  # noqa: SLF001
+
+
+def _run_early_exit_handlers() -> None:
+    for handler in list(early_exit_handlers):
+        handler()

@@ -6,7 +6,7 @@ import wandb
 
 from tests.support.processes import run_code
 from tests.support.readers import read_wandb, wandb_runs
-from writers import EventStorage, WandbWriter, get_cfg, setup_wandb
+from writers import EventStorage, WandbWriter, get_cfg, open_run, setup_wandb
 
 
 def test_the_default_rules_group_losses(tmp_path):
@@ -38,7 +38,7 @@ def test_an_axis_is_defined_by_exact_name(tmp_path):
         storage.put_image("val/image", np.zeros((2, 2)))
     (run,) = wandb_runs(tmp_path)
     assert run.axes["val/x"] == run.axes["val/image"] == "epoch"
-    assert [(row["iteration"], row["epoch"]) for row in run.rows] == [(7, 2), (7, 2)]
+    assert [(row["iteration"], row["epoch"]) for row in run.rows] == [(7, 2)]
 
 
 def test_a_gallery_gathers_a_steps_images(tmp_path):
@@ -123,5 +123,49 @@ def test_a_row_that_wandb_refuses_costs_no_other(tmp_path, monkeypatch, warnings
         storage.put_table("Q:A", [{"a": 1}])
         storage.put_scalar("after", 1, cur_iter=1)
     assert read_wandb(tmp_path).scalars == [("before", 0, 1), ("after", 1, 1)]
-    assert "Q_A" in wandb_runs(tmp_path)[0].rows[2]
+    assert "Q_A" in wandb_runs(tmp_path)[0].rows[0]
     assert len(warnings) == 2 and "did not deliver 1 event: 'refused' at step 0" in warnings[1]
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_step_is_one_row_and_in_our_run_its_step_is_the_iteration(tmp_path, is_ours):
+    own = None if is_ours else wandb.init(dir=tmp_path)
+    with open_run(tmp_path, ["wandb"]) as storage:
+        for step in range(60):
+            storage.put_scalar("x", step)
+            if step == 39:
+                storage.put_image("truth", np.zeros((2, 2)))
+                storage.put_image("prediction", np.ones((2, 2)))
+                storage.put_scalar("by_tokens", 1, cur_iter=10**9)
+            storage.step()
+    own and own.finish()
+    rows = wandb_runs(tmp_path)[0].rows
+    assert [row["iteration"] for row in rows] == [19, 39, 10**9, 59]
+    assert {"x", "truth", "prediction"} < rows[1].keys()
+    assert [row["_step"] for row in rows] == ([19, 39, 40, 59] if is_ours else [0, 1, 2, 3])
+
+
+def test_many_histograms_of_a_step_stay_under_the_limit_of_a_row(tmp_path):
+    with EventStorage() as storage, WandbWriter(dir=tmp_path):
+        for layer in range(250):
+            storage.put_histogram(str(layer), [0, 1], bins=2)
+    assert len(wandb_runs(tmp_path)[0].rows) == 2 and len(read_wandb(tmp_path).histograms) == 250
+
+
+@pytest.mark.parametrize("backends", [["tensorboard"], ["tensorboard", "wandb"]])
+def test_sync_tensorboard_gets_a_warning_unless_we_log_to_wandb(tmp_path, backends):
+    code = f"""
+        import sys, wandb, writers
+        with wandb.init(dir=sys.argv[1], sync_tensorboard=True):
+            with writers.open_run(sys.argv[1], {backends}, 1) as storage:
+                for step in range(3):
+                    storage.put_scalar("x", 1)
+                    storage.step()
+    """
+    assert run_code(code, tmp_path).count("add 'wandb' to") == ("wandb" not in backends)
+    assert read_wandb(tmp_path).steps("x") == [0, 1, 2] * ("wandb" in backends)
+
+
+def test_a_settings_object_is_taken(tmp_path):
+    WandbWriter(dir=tmp_path, settings=wandb.Settings(run_notes="mine")).close()
+    assert wandb_runs(tmp_path)[0].info.notes == "mine"

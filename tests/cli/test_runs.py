@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 
 from tests.support.loops import train
+from tests.support.processes import run_python
 from tests.support.readers import json_rows, read_tensorboard
 from writers import open_run, read_run
 from writers.cli import curves, plot
@@ -114,3 +115,15 @@ def test_a_mistake_gets_one_line(tmp_path, monkeypatch, capsys, words, message):
         main(words.split())
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_commands_print_in_any_encoding(tmp_path, encoding):
+    with open_run(folder := tmp_path / "実験", ["record"]) as storage:
+        for step in range(8):
+            storage.put_scalars(**{"loss": -step, "精度": step})
+            storage.step()
+    env = {"PYTHONIOENCODING": encoding}
+    output = run_python("-m", "writers.cli", "show", folder, env=env)
+    assert "v -7 (7)" in output and "#*+=:-._" in output and "\\u7cbe" in output
+    run_python("-m", "writers.cli", "export", folder, "-o", folder / "値.csv", env=env)

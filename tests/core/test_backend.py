@@ -9,6 +9,7 @@ import pytest
 from tests.support.plain_backends import AppendOnly, InMemory, Rewinding
 from tests.support.readers import mlflow_store, read_json, read_mlflow, read_tensorboard, read_wandb
 from tests.support.training import make_trainer
+from tests.support.versions import needs_a_prompt_wandb
 from tests.support.writers import Collector
 from writers import (
     Backend,
@@ -54,9 +55,10 @@ def test_mlflow_passes_it_too():
     assert len(check_backend(make, lambda folder: read_mlflow(folder).scalars)) == 8
 
 
-def test_wandb_offline_fails_only_the_flush_as_the_manual_says():
-    with pytest.raises(AssertionError, match=r"\AIt is not so that a flush [^\n]*\Z"):
-        check_backend(lambda folder: WandbBackend(dir=folder), lambda f: read_wandb(f).scalars)
+@needs_a_prompt_wandb
+def test_wandb_passes_it_too():
+    passed = check_backend(lambda folder: WandbBackend(dir=folder), lambda f: read_wandb(f).scalars)
+    assert len(passed) == 8
 
 
 @pytest.mark.parametrize(

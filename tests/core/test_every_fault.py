@@ -115,7 +115,7 @@ def before(tmp_path_factory):
     return folder, points
 
 
-def trial(before, folder, start, monkeypatch, warnings, *fault):
+def trial(before, folder, start, monkeypatch, warnings, *fault, more_calls=()):
     """Returns the faults, whether the run opened, and the service's points."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(before[0], folder)
@@ -130,7 +130,7 @@ def trial(before, folder, start, monkeypatch, warnings, *fault):
             assert stored >= set(scalars(start, stop, 3)), f"flush() lied at {fault}"
 
     with monkeypatch.context() as patches:
-        faults.install(patches)
+        faults.install(patches, more_calls)
         try:
             train(folder, Service(points, faults), start, 12, 3, on_flush=on_flush)
         except Exception as error:
@@ -175,6 +175,20 @@ def test_every_event_is_delivered_once_or_reported(
                 label = THREADS[thread]
                 assert Counter(contents(folder, points)[label]) == expected(label, *history), case
     assert struck >= count / 2
+
+
+@pytest.mark.parametrize(("start", "code"), [(6, errno.ESTALE), (0, errno.EIO)])
+def test_no_passing_fault_stops_a_start(before, tmp_path, monkeypatch, warnings, start, code):
+    arguments = before, (folder := tmp_path / "run"), start, monkeypatch, warnings
+    history = [(0, 4, 1), (4, 6, 2), (6, 12, 3)] if start else [(0, 12, 3)]
+    calls = {"more_calls": ("stat", "lstat", "open")}
+    for number in range(1, trial(*arguments, **calls)[0].counts["MainThread"] + 1):
+        fault = "MainThread", number, False, lambda: OSError(code, "injected")
+        _, has_opened, points = trial(*arguments, *fault, **calls)
+        assert has_opened, number
+        for label, found in contents(folder, points).items():
+            assert Counter(found) == expected(label, *history), (label, number)
+        assert start or len(read_run(folder / "previous/1").scalars("x", superseded=True)) == 12
 
 
 def check_a_broken_one(label, found, wanted, said, case):

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.processes import run_code
 from tests.support.readers import read_json, read_wandb, wandb_runs
+from tests.support.versions import needs_several_wandb_runs
 from writers import EventStorage, JSONWriter, get_event_storage, open_run, read_run
 
 
@@ -86,6 +87,7 @@ def test_writers_made_on_one_thread_serve_a_storage_entered_on_another(tmp_path,
         assert read_json(tmp_path / name).scalars == [("x", 0, 1)]
 
 
+@needs_several_wandb_runs
 def test_a_run_inside_a_run_is_a_wandb_run_of_its_own(tmp_path):
     with open_run(tmp_path / "outer", ["wandb"], 1) as outer:
         with open_run(tmp_path / "inner", ["wandb"], 1) as inner:

@@ -1,25 +1,11 @@
 """Real processes on gloo."""
 
-import textwrap
-
 import pytest
 import torch
 
-from tests.support.processes import TRAIN_NET, run_python, start_code
+from tests.support.processes import TRAIN_NET, run_python, run_ranks
 from tests.support.readers import read_json, read_wandb, wandb_runs
 from writers import read_run
-
-PREAMBLE = """
-import os, sys, time, torch.distributed as dist, writers
-folder, rank, size = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
-"""
-
-
-def run_ranks(code, folder, size):
-    code = PREAMBLE + textwrap.dedent(code)
-    jobs = [start_code(code, folder, rank, size) for rank in range(size)]
-    return [job.finish() for job in jobs]
 
 
 @pytest.mark.parametrize("size", [2, 4])

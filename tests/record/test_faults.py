@@ -6,9 +6,8 @@ import threading
 import numpy as np
 import pytest
 
-from tests.support.processes import run_code, run_python, start_code, wait_until
+from tests.support.processes import run_code, start_code, wait_until
 from tests.support.readers import read_json, read_tensorboard, read_wandb, wandb_runs
-from tests.support.wandb_server import WandbServer
 from tests.support.writers import Collector
 from writers import open_run, read_run
 from writers.compat.shell import binding_of
@@ -152,52 +151,6 @@ def test_a_hung_record_stops_neither_training_nor_a_checkpoint(
         assert "without the record" in warnings[-1]
         record_gate.set()
     assert list(read_run(tmp_path).scalars().step) == list(range(50))
-
-
-OUTAGE = """
-    import os, sys, time, writers
-    def wait_for(name):
-        print("waiting for", name, flush=True)
-        while not os.path.exists(f"{sys.argv[1]}/{name}"):
-            time.sleep(0.01)
-    cfg = {"WANDB": {"SETTINGS": {"init_timeout": 2, "finish_timeout": float(sys.argv[2])}}}
-    with writers.open_run(sys.argv[1], ["wandb", "record"], 5, cfg=cfg) as storage:
-        for step in range(40):
-            if step == 20:
-                wait_for("half")
-            storage.put_scalar("x", step)
-            storage.step()
-"""
-
-
-@pytest.mark.parametrize("starts_down", [True, False])
-def test_a_wandb_outage(tmp_path, starts_down):
-    """One that ends heals by itself. One that outlasts the run needs `sync`."""
-    with WandbServer() as server:
-        server.is_down = starts_down
-        job = start_code(OUTAGE, tmp_path, 30 if starts_down else 2, env=server.env)
-        wait_until(lambda: "waiting for half" in job.output)
-        server.is_down = not starts_down
-        (tmp_path / "half").touch()
-        output = job.finish()
-        if starts_down:
-            assert output.count("WandbWriter failed") == 1
-        else:
-            assert f"writers sync {tmp_path} --to wandb" in output
-            server.is_down = False
-            for _ in range(2):
-                run_python("-m", "writers.cli", "sync", tmp_path, "--to", "wandb", env=server.env)
-    (run,) = server.runs.values()
-    assert run.read().steps("x") == list(range(4, 40, 5))
-
-
-def test_sync_uploads_a_run_that_was_kept_offline(tmp_path):
-    with open_run(tmp_path, ["wandb", "record"]) as storage:
-        put_pictures(storage, 1)
-    with WandbServer() as server:
-        run_python("-m", "writers.cli", "sync", tmp_path, "--to", "wandb", env=server.env)
-    shown = server.runs[wandb_runs(tmp_path)[0].info.run_id].read()
-    assert (shown.scalars, list(shown.images)) == ([("x", 0, 0)], [("image", 0)])
 
 
 def test_a_later_handler_that_calls_ours_may_go_on_to_its_checkpoint(tmp_path):

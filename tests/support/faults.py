@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 
-_OS_CALLS = ("replace", "rename", "mkdir", "unlink", "fsync", "fstat")
+_OS_CALLS = ("replace", "rename", "mkdir", "unlink", "fsync", "fstat", "listdir", "scandir")
 _FILE_CALLS = ("write", "read", "seek", "truncate", "flush", "close")
 
 
@@ -41,7 +41,7 @@ class Faults:
         yield
         self._paused.remove(name)
 
-    def install(self, monkeypatch):
+    def install(self, monkeypatch, more_calls=()):
         real_open = io.open
 
         def faulty_open(path, *arguments, **options):
@@ -52,7 +52,7 @@ class Faults:
 
         monkeypatch.setattr(builtins, "open", faulty_open)
         monkeypatch.setattr(io, "open", faulty_open)
-        for name in _OS_CALLS:
+        for name in (*_OS_CALLS, *more_calls):
             monkeypatch.setattr(os, name, self._faulty(getattr(os, name)))
 
     def _faulty(self, real):
@@ -64,7 +64,7 @@ class Faults:
         return call
 
     def _is_ours(self, target):
-        path = os.path.realpath(f"/proc/self/fd/{target}") if isinstance(target, int) else target
+        path = os.readlink(f"/proc/self/fd/{target}") if isinstance(target, int) else target
         return os.fspath(path).startswith(self._folder) and not os.fspath(path).endswith(".lock")
 
 

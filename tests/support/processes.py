@@ -58,3 +58,16 @@ def start_code(code, *arguments, **options):
 
 def run_code(code, *arguments, status=0, **options):
     return start_code(code, *arguments, **options).finish(status)
+
+
+_RANK = """
+import os, sys, time, torch.distributed as dist, writers
+folder, rank, size = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+"""
+
+
+def run_ranks(code, folder, size):
+    code = _RANK + textwrap.dedent(code)
+    jobs = [start_code(code, folder, rank, size) for rank in range(size)]
+    return [job.finish() for job in jobs]

@@ -1,14 +1,19 @@
-"""A real TensorBoard server on the loopback address."""
+"""Real servers on the loopback address, and a proxy that makes them fail."""
 
+import http.client
 import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import urllib.parse
 import urllib.request
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.processes import wait_until
@@ -79,3 +84,78 @@ class TensorBoard:
             for _, step, bins in self.get("plugin/histograms/histograms", run=run, tag=tag):
                 shown.histograms[tag, step] = (sum(b[2] for b in bins), bins[0][0], bins[-1][1])
         return shown
+
+
+@contextmanager
+def serving(module, *arguments, cwd=None):
+    """Run a server that takes --host and --port, and yield its port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", module, *arguments, "--host", "127.0.0.1", "--port", str(port)]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with tempfile.NamedTemporaryFile("w+") as log:
+        options = {"stdout": log, "stderr": log, "start_new_session": True}
+        process = subprocess.Popen(command, cwd=cwd, env=os.environ | {"PATH": path}, **options)
+
+        def listens():
+            assert process.poll() is None, Path(log.name).read_text()
+            with socket.socket() as client:
+                return client.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_until(listens)
+            yield port
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+class _Forwarder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def forward(self):
+        body, proxy = self.rfile.read(int(self.headers["Content-Length"] or 0)), self.server
+        fault = proxy.fault(self.command, self.path) if callable(proxy.fault) else proxy.fault
+        self.close_connection = True
+        if fault in ("hang up", "hang"):
+            wait_until(lambda: proxy.fault != "hang")
+            proxy.faults_dealt += 1
+            return
+        status, headers, reply = fault, [("Content-Length", "0")], b""
+        if fault:
+            proxy.faults_dealt += 1
+        else:
+            proxy.bytes_sent += len(body)
+            upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream)
+            asked = {key: value for key, value in self.headers.items() if key != "Expect"}
+            upstream.request(self.command, self.path, body, asked)
+            response = upstream.getresponse()
+            status, headers, reply = response.status, response.getheaders(), response.read()
+        self.send_response_only(status)
+        for key, value in headers:
+            if key.lower() not in ("connection", "transfer-encoding"):
+                self.send_header(key, value)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(reply)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = forward
+
+
+class Proxy(ThreadingHTTPServer):
+    """`fault` is an HTTP status, "hang up", "hang", or a function of the method and the path."""
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), _Forwarder)
+        self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
+        self.fault, self.faults_dealt, self.bytes_sent = None, 0, 0
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exc_info):
+        self.fault = None
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients give up here."""

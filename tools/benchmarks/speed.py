@@ -189,7 +189,8 @@ def _one_rank(rank: int, folder: str, library: str, results: Any) -> None:
             spent += time.perf_counter() - start
     if rank == 0:
         results.put(spent / steps)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # gloo's threads may abort a process that exits in the usual way
 
 
 def many_ranks(folder: str, size: int = 1024) -> Result:

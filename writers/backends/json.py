@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from writers.backends.lines import as_lines
-from writers.backends.remote import RemoteFolder, Uploading
-from writers.files import AppendFile, Edit, PathLike, is_url, revise, writable_folder
+from writers.backends.remote import Store, Uploading
+from writers.files import AppendFile, Edit, PathLike, if_possible, is_url, revise, writable_folder
 from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
@@ -32,8 +32,10 @@ def make(json_file: PathLike) -> Backend:
     if not is_url(json_file):
         return JSONBackend(json_file)
     url, _, name = str(json_file).rpartition("/")
-    remote = RemoteFolder(url, [path.name for path in _with_side_files(Path(name))])
-    return Uploading(JSONBackend(remote.local / name), remote)
+    names = [path.name for path in _with_side_files(Path(name))]
+    backend = Uploading(Store(url, names), lambda folder: JSONBackend(folder / name), names)
+    backend.location = str(json_file)
+    return backend
 
 
 class JSONBackend(Backend):
@@ -42,7 +44,7 @@ class JSONBackend(Backend):
     def __init__(self, json_file: PathLike) -> None:
         self.location = self._path = Path(json_file).expanduser().absolute()
         writable_folder(self._path.parent)
-        self._path.open("ab").close()
+        if_possible(lambda: self._path.open("ab").close())
         self._file, self._notes = AppendFile(self._path), _Notes(self._path)
 
     @classmethod

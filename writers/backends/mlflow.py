@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from writers.notices import describe
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point
 
-_RUN_ID_FILE = "mlflow-run-id"
+_RUN_ID_FILE, _ARTIFACTS = "mlflow-run-id", "mlflow-artifacts"
 _MAX_METRICS, _MAX_PARAMS, _MAX_NAME_BYTES, _MAX_PARAM_LENGTH = 1000, 100, 250, 6000
 _REFUSALS = (400, 413, 414, 415, 422)  # of what was sent. A 401 or a 404 may pass
 
@@ -38,15 +39,21 @@ class MLflowBackend(Backend):
         except ModuleNotFoundError:
             raise ValueError("MLflow is not installed: pip install mlflow") from None
         self._run_id, self._run_name, self._is_ours = run_id, run_name, True
-        self._experiment = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        self._artifact_root: str | None = None
+        # `mlflow.set_experiment` comes before the variables, as in `mlflow.start_run`.
+        chosen = getattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+        named = None if chosen else os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        self._experiment = experiment_name or named
+        self._given_experiment_id = chosen or os.environ.get("MLFLOW_EXPERIMENT_ID")
+        self._own_store: Path | None = None
         self._is_open = False
         self._folder = writable_folder(dir) if dir else None
         if not tracking_uri and not run_id and (active := mlflow.active_run()):
             self._run_id, self._is_ours = active.info.run_id, False
-        elif self._folder and not tracking_uri and not mlflow.is_tracking_uri_set():
-            tracking_uri = f"sqlite:///{self._folder / 'mlflow.db'}"
-            self._artifact_root = str(self._folder / "mlflow-artifacts")
+        elif not run_id and (variable := os.environ.pop("MLFLOW_RUN_ID", None)):
+            self._run_id = variable  # MLflow's own client also uses it up
+        elif self._folder and not (tracking_uri or chosen or mlflow.is_tracking_uri_set()):
+            self._own_store = self._folder / "mlflow.db"
+            tracking_uri = f"sqlite:///{self._own_store}"
             self._experiment = self._experiment or "runs"  # "Default" keeps its files in the cwd
         try:
             self._client = mlflow.MlflowClient(tracking_uri)
@@ -60,6 +67,8 @@ class MLflowBackend(Backend):
     def open(self, resuming: bool) -> None:
         if self._is_open:
             return
+        if self._own_store:
+            _follow_a_move(self._own_store)
         marker = self._folder and self._folder / _RUN_ID_FILE
         if self._run_id is None and resuming and marker and marker.exists():
             self._run_id = marker.read_text().strip()
@@ -74,10 +83,11 @@ class MLflowBackend(Backend):
 
     def _experiment_id(self) -> str:
         if not self._experiment:
-            return "0"
+            return self._given_experiment_id or "0"
         if found := self._client.get_experiment_by_name(self._experiment):
             return found.experiment_id
-        return self._client.create_experiment(self._experiment, self._artifact_root)
+        root = str(self._own_store.with_name(_ARTIFACTS)) if self._own_store else None
+        return self._client.create_experiment(self._experiment, root)
 
     def write(self, batch: Batch) -> None:
         """MLflow keeps one of two equal metrics, and an artifact replaces its namesake."""
@@ -153,3 +163,19 @@ class MLflowBackend(Backend):
         if self._is_open and self._is_ours and self._run_id:
             status = "FAILED" if failed else "FINISHED"
             self._client.set_terminated(self._run_id, status, int(time.time() * 1000))
+
+
+def _follow_a_move(store: Path) -> None:
+    """MLflow keeps the absolute path of its artifacts, and has no call that changes it."""
+    import sqlite3
+
+    if not store.exists():
+        return
+    root = str(store.with_name(_ARTIFACTS))
+    with closing(sqlite3.connect(store)) as database, database:
+        for table, column in [("experiments", "artifact_location"), ("runs", "artifact_uri")]:
+            for (old,) in database.execute(f"SELECT {column} FROM {table}").fetchall():
+                _, found, rest = (old or "").rpartition(f"/{_ARTIFACTS}")
+                if found and old != root + rest:
+                    change = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+                    database.execute(change, (root + rest, old))

@@ -1,6 +1,7 @@
 """The `writers` command and its sub-commands."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -23,5 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not words or words[0] not in _COMMANDS:
         parser.parse_args(words or ["--help"])  # exits, with the help or with the mistake
     args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with one_line_errors(*([] if words[0] == "train" else [OSError])):
         _COMMANDS[words[0]].run(args)

@@ -17,6 +17,7 @@ HELP = "print the last value, the best and the trend of each metric"
 add_arguments = curves.add_arguments
 
 _BARS = "▁▂▃▄▅▆▇█"
+_PLAIN_MARKS = str.maketrans(f"{_BARS}↓↑", "_.-:=+*#v^")
 _LOWER_IS_BETTER = re.compile(r"loss|error|time|false |perplex|\b(err|ppl|mse|mae|rmse|wer|fid)\b")
 _HAS_NO_BEST = re.compile(r"(^|/)(lr|eta_seconds|epoch)$|^(system|norm)/")
 
@@ -28,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 10_000  # a file or a pipe has no edge to wrap at
-    console.print(_metrics(loaded, names, trend_width=16 if len(loaded) == 1 else 8))
+    marks = _PLAIN_MARKS if console.options.ascii_only else {}
+    console.print(_metrics(loaded, names, 16 if len(loaded) == 1 else 8, marks))
     if len(loaded) > 1:
         console.print()
         console.print(_differences(loaded) or "The configs are the same.")
@@ -41,7 +43,9 @@ def _table() -> "Table":
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def _metrics(loaded: list[Curves], names: list[str], trend_width: int) -> "Table":
+def _metrics(
+    loaded: list[Curves], names: list[str], trend_width: int, marks: dict[int, int]
+) -> "Table":
     table = _table()
     table.add_column("\nmetric", overflow="fold")
     for each in loaded:
@@ -54,8 +58,8 @@ def _metrics(loaded: list[Curves], names: list[str], trend_width: int) -> "Table
         for each in loaded:
             if name in each.by_name:
                 steps, values = each.by_name[name]
-                cells += [f"{values[-1]:.5g}", _best(name, steps, values)]
-                cells.append(_trend(steps, values, trend_width))
+                cells += [f"{values[-1]:.5g}", _best(name, steps, values).translate(marks)]
+                cells.append(_trend(steps, values, trend_width).translate(marks))
             else:
                 cells += ["-", "", ""]
         table.add_row(*cells)

@@ -17,6 +17,7 @@ from writers.events.storage import EventStorage
 from writers.files import writable_folder
 from writers.pipeline.feeder import Feeder
 from writers.record import layout
+from writers.record.lock import lock_folder
 from writers.run.run import Output, Run
 from writers.sources import Source
 
@@ -48,7 +49,9 @@ def run(args: argparse.Namespace) -> None:
     settings = Settings(stored[0] | ours | {"OUTPUT_DIR": str(args.output or recorded.path)})
     with config_errors():
         section = settings.backend(name, "--to")
-    with layout.lock_folder(writable_folder(settings.folder()), "sync"):
+    if name == "wandb":
+        section.options["stays_online"] = True
+    with lock_folder(writable_folder(settings.folder()), "sync"):
         source = source_of(recorded)
         with Run(EventStorage()).start() as syncing:
             syncing.start_iter = None  # a resume, which will put nothing

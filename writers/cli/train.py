@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from writers.backends.wandb.ledger import offline_folders
 from writers.cli.errors import one_line_errors
 from writers.compat.printer import LOGGER_NAME
 from writers.config import get_cfg, setup_wandb
@@ -198,7 +199,7 @@ def say_where(settings: Settings) -> None:
         lines["Metrics"] = os.path.join(folder, "metrics.json")
     if settings.uses("tensorboard"):
         lines["TensorBoard"] = command("tensorboard", "--logdir", folder)
-    if settings.uses("wandb") and (runs := sorted(Path(folder).glob("wandb/offline-run-*"))):
+    if settings.uses("wandb") and (runs := offline_folders(folder)):
         lines["W&B (offline)"] = (
             f"{command('wandb', 'login')} && {command('wandb', 'sync', *map(str, runs))}"
         )

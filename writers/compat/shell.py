@@ -114,7 +114,7 @@ class Binding:
             if each is self or (each.run is None and each.maker is self.maker):
                 each.move_to(run, for_good=False)
 
-    def begin_save(self, signal_name: str) -> None:
+    def begin_save(self, signal_name: str | None) -> None:
         if self.run:
             self.run.begin_save(signal_name)
 

@@ -10,7 +10,7 @@ from writers.backends.wandb import backend as wandb
 from writers.backends.wandb import ledger
 from writers.compat.background import BackgroundWriter, backend_of, bind_backend
 from writers.compat.shell import Shell, bind, binding_of
-from writers.files import PathLike
+from writers.files import PathLike, patiently
 from writers.pipeline.recorder import Recorder
 from writers.rules import Rules
 
@@ -85,13 +85,13 @@ class WandbWriter(BackgroundWriter):
         start_early(self, init_args.get("dir"))
 
 
-def start_early(writer: WandbWriter, folder: PathLike | None) -> None:
+def start_early(writer: WandbWriter, *folders: PathLike | None) -> None:
     """Start the run before there is a storage, for the user's own `wandb.log` calls.
 
     In a folder that has a run, the start must wait to see whether the storage is a resume.
     """
     binding = binding_of(writer)
-    if binding and binding.run is None and not ledger.last_run(folder):
+    if binding and binding.run is None and not patiently(lambda: ledger.last_run(*folders)):
         binding.worker.submit(partial(backend_of(writer).open, False))
         binding.worker.wait_until_open()
 

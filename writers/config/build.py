@@ -18,7 +18,7 @@ from writers.compat.printer import CommonMetricPrinter
 from writers.compat.shell import Shell, binding_of
 from writers.compat.writer import EventWriter
 from writers.config.settings import Section, Settings, config_errors, look_up, plain
-from writers.config.wandb import init_arguments
+from writers.config.wandb import home_of, init_arguments
 from writers.pipeline.backend import Backend
 from writers.pipeline.feeder import Feeder
 from writers.pipeline.recorder import Recorder
@@ -38,8 +38,8 @@ def _tensorboard(
     return tensorboard.make(os.path.join(url or settings.folder(), subfolder), **options)
 
 
-def _wandb(settings: Settings, **options: Any) -> Backend:
-    return WandbBackend(**options, **init_arguments(settings))
+def _wandb(settings: Settings, image_key: str | None = None, stays_online: bool = False) -> Backend:
+    return WandbBackend(image_key, home_of(settings), stays_online, **init_arguments(settings))
 
 
 def _mlflow(settings: Settings, **options: Any) -> Backend:
@@ -112,7 +112,7 @@ def _build_writer(settings: Settings, section: Section) -> EventWriter:
     if built is None or isinstance(built, Worker):
         built = shell_around(kinds.get(section.name, BackgroundWriter), built)
         if isinstance(built, shells.WandbWriter):
-            shells.start_early(built, settings.cfg.WANDB.DIR or settings.output_dir)
+            shells.start_early(built, home_of(settings), settings.cfg.WANDB.DIR)
     if isinstance(built, Shell):
         built.period = section.period
         if binding := binding_of(built):

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from writers.backends.wandb import session
+from writers.backends.wandb.start import check_arguments
 from writers.checks import one_of
 from writers.config.settings import Settings, config_errors, look_up, plain
 from writers.files import is_url
@@ -19,7 +21,7 @@ def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
         setup_wandb(cfg, args)  # with --config-file configs/r50.yaml, the run is named r50.yaml
 
     It does nothing on ranks other than 0, or if a run is already active. If W&B can't be reached,
-    it warns, and `WandbWriter` starts the run later. `cfg` is not changed.
+    it warns, and the run is kept offline. `cfg` is not changed.
 
     Args:
         args: detectron2's parsed command line. Its `config_file` names the run, after
@@ -35,11 +37,17 @@ def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
     if wandb.run is not None:
         return
     pointer = os.path.join(settings.output_dir or "", "last_checkpoint")
+    resuming = bool(getattr(args, "resume", False)) and os.path.exists(pointer)
     try:
-        session.start(arguments, bool(getattr(args, "resume", False)) and os.path.exists(pointer))
+        session.begin(arguments, resuming, home_of(settings))
     except Exception as error:
-        session.postponed.update(arguments)
         logger.warning(f"Training goes on, and WandbWriter will try again. {describe(error)}")
+
+
+def home_of(settings: Settings) -> Path | None:
+    """The run's own folder."""
+    is_local = settings.output_dir and not is_url(settings.folder())
+    return Path(settings.folder()).expanduser().absolute() if is_local else None
 
 
 def init_arguments(settings: Settings, config_file: str | None = None) -> dict[str, Any]:
@@ -47,13 +55,13 @@ def init_arguments(settings: Settings, config_file: str | None = None) -> dict[s
     arguments = {key.lower(): value for key, value in section.items() if value is not None}
     names = [arguments.get("name"), config_file and os.path.basename(config_file)]
     arguments["name"] = "_".join(filter(None, names)) or None
-    if settings.output_dir and not is_url(settings.folder()):
-        arguments.setdefault("dir", settings.folder())
     if "settings" in arguments and isinstance(arguments["settings"], dict):
         arguments["settings"] = {key.lower(): v for key, v in arguments["settings"].items()}
+    if not (os.environ.get("WANDB_DIR") or look_up(section, "settings", "root_dir")):
+        arguments.setdefault("dir", home_of(settings))
     with config_errors("WANDB: "):
         arguments["config"] = _run_config(settings.source, arguments, config_file)
-        return session.check_arguments(arguments)
+        return check_arguments(arguments)
 
 
 def _run_config(

@@ -11,7 +11,7 @@ from typing import Any
 
 from fvcore.common.checkpoint import PeriodicCheckpointer
 
-from writers.files import is_url, replacing
+from writers.files import is_url, patiently, replacing
 from writers.notices import logger
 from writers.run.folder import move_aside
 
@@ -75,7 +75,7 @@ class _SafeSave:
     def __call__(self, name: str, **kwargs: Any) -> None:
         if self._checkpointer.save_dir and self._checkpointer.save_to_disk:
             self.before()
-        self._save(name, **kwargs)
+        patiently(lambda: self._save(name, **kwargs))
 
 
 class _AtomicPaths:
@@ -103,12 +103,15 @@ class _BestModel:
         self.checkpointer, self._hook = checkpointer, hook
         self._path = Path(checkpointer.save_dir, f"{hook._file_prefix}.json")
         self._saves = (
-            checkpointer.save_to_disk and checkpointer.save_dir and self._path.parent.is_dir()
+            checkpointer.save_to_disk
+            and checkpointer.save_dir
+            and patiently(self._path.parent.is_dir)
         )
-        if self._saves and self._path.exists():
-            best, folder = json.loads(self._path.read_bytes()), self._path.parent
+        if self._saves and patiently(self._path.exists):
+            best, folder = json.loads(patiently(self._path.read_bytes)), self._path.parent
             if hook.trainer.start_iter == 0:
-                previous = move_aside(folder, [self._path.with_suffix(".pth"), self._path])
+                files = [self._path.with_suffix(".pth"), self._path]
+                previous = patiently(lambda: move_aside(folder, files))
                 logger.warning(f"Starting at step 0. The earlier best model is now in {previous}.")
             elif best["metric"] == hook._val_metric:
                 hook.best_metric, hook.best_iter = best["value"], best["iteration"]
@@ -119,5 +122,8 @@ class _BestModel:
         if self._saves:
             metric = self._hook._val_metric
             value, step = self._hook.trainer.storage.latest()[metric]
-            with replacing(self._path, "w") as file:
-                json.dump({"metric": metric, "value": value, "iteration": step}, file)
+            patiently(lambda: self._note({"metric": metric, "value": value, "iteration": step}))
+
+    def _note(self, best: dict[str, Any]) -> None:
+        with replacing(self._path, "w") as file:
+            json.dump(best, file)

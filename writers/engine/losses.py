@@ -9,7 +9,7 @@ import numpy as np
 
 from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
-from writers.events.snapshots import on_device
+from writers.events.snapshots import on_device, widened
 from writers.events.storage import EventStorage
 from writers.pipeline.assignment import Assignment
 from writers.pipeline.worker import Watcher
@@ -28,7 +28,9 @@ def put_losses(
 ) -> None:
     """Put what detectron2's trainer puts. Losses on the host are checked here, at once."""
     on_host = not any(map(on_device, losses.values()))
-    values = {name: loss.item() if on_host else loss.detach() for name, loss in losses.items()}
+    values = {
+        name: loss.item() if on_host else widened(loss.detach()) for name, loss in losses.items()
+    }
     first, *others = values.values()
     total = sum(others, first)
     storage.put_scalar("data_time", data_time, cur_iter=cur_iter)

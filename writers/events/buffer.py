@@ -143,6 +143,21 @@ class Buffer:
             if "axis" in fields and name in self.plain:
                 self.plain, self.layouts = {}, {}
 
+    def note_part(self, name: str, across_ranks: str | None, ranks: int) -> None:
+        """Each rank puts a part of this scalar. With no `across_ranks`, a part is the whole."""
+        if across_ranks and ranks > 1:
+            self.pin(name, across_ranks=across_ranks)
+            self.catalog.ranks_needed[name] = ranks
+            if self.across_ranks is None:
+                self.warn_of_missing_parts(name)
+
+    def warn_of_missing_parts(self, name: str) -> None:
+        self.notices.warn_once(
+            (name, "parts"),
+            f"{name!r} is a DTensor of which each rank has a part, and not all have come, so its "
+            "value is an estimate. Put it on every rank, under open_run or a trainer.",
+        )
+
     # Puts
 
     def add_scalars(

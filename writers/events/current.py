@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
+from writers.events.compiling import never_traced
 from writers.locks import Lock
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class NoStorageError(RuntimeError, AssertionError):
     """Also an `AssertionError`, which code written for detectron2 catches."""
 
 
+@never_traced
 def get_event_storage() -> "EventStorage":
     """The storage of the innermost ``with`` block, for code that isn't handed one::
 

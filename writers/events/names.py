@@ -41,7 +41,7 @@ class Series(NamedTuple):
     name: str
     reduce: str = "median"
     axis: str | None = None
-    across_ranks: str = "mean"
+    across_ranks: str = "mean"  # also "norm 2", which is the root of the mean square
     sub_run: bool = False  # its first path part is a TensorBoard sub-run, whatever `split` says
     order: int = 0  # names count up in the order of their first put
 
@@ -76,6 +76,7 @@ class Catalog:
         self.table: list[Series] = []
         self.hints: dict[str, bool] = {}
         self.axes: set[str] = set()
+        self.ranks_needed: dict[str, int] = {}  # of scalars that each rank has only a part of
         self.revised: list[int] = []  # the places that have changed since the last cut
         self._places: dict[str, int] = {}
         self._patterns: dict[tuple[str, str], str] = {}

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from writers.events import spares
+from writers.events.cuda_graphs import beside_any_capture, is_capturing
+from writers.events.shards import is_dtensor
 from writers.locks import in_the_background
 
 MAX_EVENT_MB = 256
@@ -40,13 +42,26 @@ def numeric(value: Any) -> Any:
     if is_tensor(value):
         if value.is_complex():
             raise TypeError(f"needs real numbers, not {value.dtype}")
-        value = value.detach()
+        value = value.detach().to_local() if is_dtensor(value) else value.detach()
+        if value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing():
+            raise ValueError("a CUDA graph is being captured; put its output after each replay")
         return value.dequantize() if value.is_quantized else value.to_dense()
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         held = f" of {array.dtype}" if array.ndim else ""
         raise TypeError(f"needs real numbers, not {type(value).__name__}{held}")
     return array
+
+
+def size_of(data: Any) -> int:
+    """In bytes, or 0 if it is no array. torch 1.13 has no `nbytes`."""
+    return data.numel() * data.element_size() if is_tensor(data) else getattr(data, "nbytes", 0)
+
+
+def widened(value: Any) -> Any:
+    """A tensor that sums can be taken in: bfloat16 has under three digits."""
+    is_narrow = is_tensor(value) and value.is_floating_point() and value.element_size() < 4
+    return value.float() if is_narrow else value
 
 
 def check_size(nbytes: int) -> None:
@@ -64,7 +79,7 @@ class Snapshot:
     def __init__(self, value: Any) -> None:
         data = numeric(value)
         self.shape: tuple[int, ...] = tuple(data.shape)
-        self.nbytes: int = data.nbytes
+        self.nbytes = size_of(data)
         check_size(self.nbytes)
         self.on_device = on_device(data)
         self._data = data.clone() if self.on_device else _copy_on_host(data)
@@ -80,7 +95,10 @@ class Snapshot:
         if self._copy is not None:
             end = self._offset + int(np.prod(self.shape))
             return self._copy.wait()[self._offset : end].reshape(self.shape)
-        return data.cpu() if self.on_device else data
+        if not self.on_device:
+            return data
+        with beside_any_capture(data.device):
+            return data.cpu()
 
     def numpy(self) -> np.ndarray:
         data = self.as_put()
@@ -104,7 +122,7 @@ class Snapshot:
 
 def _copy_on_host(data: Any) -> Any:
     if is_tensor(data):
-        if data.is_contiguous() and (spare := spares.take(data.nbytes)) is not None:
+        if data.is_contiguous() and (spare := spares.take(size_of(data))) is not None:
             return (
                 sys.modules["torch"].from_numpy(spare).view(data.dtype).view(data.shape).copy_(data)
             )
@@ -119,9 +137,7 @@ def _copy_on_host(data: Any) -> Any:
 
 
 def _to_numpy(tensor: Any) -> np.ndarray:
-    if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16 or float8
-        tensor = tensor.float()
-    return tensor.resolve_neg().numpy()
+    return widened(tensor).resolve_neg().numpy()  # NumPy has no bfloat16 or float8
 
 
 class _HostCopy:
@@ -129,14 +145,17 @@ class _HostCopy:
 
     def __init__(self, tensors: Sequence[Any], streams: Sequence[Any]) -> None:
         torch = sys.modules["torch"]
-        device = tensors[0].device
+        self._device = device = tensors[0].device
         for stream in set(streams) - {None}:
             current = torch.cuda.current_stream(device)
+            if is_capturing(stream):  # a copy would become part of the graph
+                raise RuntimeError("a graph is being captured")
             if stream != current:
                 current.wait_stream(stream)  # orders the device's work; the host goes on
                 for tensor in tensors:
                     tensor.record_stream(current)
-        self._tensor = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        with torch.autocast("cpu", enabled=False):  # which refuses to join float16
+            self._tensor = torch.cat([tensor.reshape(-1) for tensor in tensors])
         self._array: np.ndarray | None = None
         self._event = None
         self._lock = threading.Lock()
@@ -149,8 +168,9 @@ class _HostCopy:
             self._event.record(*([] if device.type == "mps" else [backend.current_stream(device)]))
 
     def wait(self) -> Any:
-        while self._event is not None and not self._event.query():
-            time.sleep(0.001)
+        with beside_any_capture(self._device):
+            while self._event is not None and not self._event.query():
+                time.sleep(0.001)
         with in_the_background(self._lock):
             if not self._started:  # a device without events is read by whoever first needs it
                 self._tensor, self._started = self._tensor.cpu(), True
@@ -172,9 +192,10 @@ def start_copies(snapshots: Iterable[Snapshot]) -> None:
     for group in groups.values():
         members, tensors, streams = zip(*group, strict=True)
         try:
-            copy, offset = _HostCopy(tensors, streams), 0
+            with beside_any_capture(tensors[0].device):
+                copy, offset = _HostCopy(tensors, streams), 0
         except RuntimeError:
-            continue  # a failed device: each read reports it, and host values are still written
+            continue  # each is then read by itself, and reports a device that has failed
         for snapshot, tensor in zip(members, tensors, strict=True):
             snapshot.move_to(copy, offset)
             offset += tensor.numel()

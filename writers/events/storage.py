@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from writers.checks import whole_number
-from writers.events import current
+from writers.events import compiling, current
 from writers.events.buffer import Buffer
+from writers.events.compiling import has_fast_puts, never_traced, untraced
 from writers.events.detectron2_view import Detectron2View
 from writers.events.entries import (
     ENTRY_BYTES,
@@ -35,6 +36,8 @@ from writers.events.media.table import Table
 from writers.events.media.text import Hparams, Text
 from writers.events.media.video import Video
 from writers.events.names import check_definition, check_name
+from writers.events.shards import is_dtensor, is_whole, part_of_scalar
+from writers.process import get_rank
 
 Self = TypeVar("Self", bound="EventStorage")
 T = TypeVar("T")
@@ -46,6 +49,7 @@ _ONE = 1  # compared by identity: `==` would read a weight that is on a device
 _ONE_VALUE_BYTES = ENTRY_BYTES + VALUE_BYTES
 
 
+@has_fast_puts
 class EventStorage:
     """Takes the events of a training run, for writers to deliver::
 
@@ -71,6 +75,7 @@ class EventStorage:
         self._buffer = Buffer(check_step(start_iter), whole_number("max_history", max_history))
         self._prefix = ContextVar("name_scope", default="")
         self._view = Detectron2View(self._buffer)
+        compiling.speed_up()
 
     # Scalars
 
@@ -89,6 +94,10 @@ class EventStorage:
             cur_iter: the step at which to show it, if not the current iteration.
             weight: how much it counts in a mean, over time or across ranks.
         """
+        if compiling.is_tracing():
+            return untraced(EventStorage.put_scalar)(
+                self, name, value, smoothing_hint, cur_iter, weight
+            )
         buffer = self._buffer
         try:
             ids, hint = buffer.plain[self._prefix.get() + name]
@@ -112,6 +121,10 @@ class EventStorage:
         self, /, *, smoothing_hint: Any = True, cur_iter: Any = None, **kwargs: Any
     ) -> None:
         """Put several scalars, faster than one by one: ``put_scalars(loss=loss, accuracy=0.9)``."""
+        if compiling.is_tracing():
+            return untraced(EventStorage.put_scalars)(
+                self, smoothing_hint=smoothing_hint, cur_iter=cur_iter, **kwargs
+            )
         key = (self._prefix.get(), smoothing_hint, tuple(kwargs))
         buffer = self._buffer
         layout = buffer.layouts.get(key)
@@ -133,20 +146,26 @@ class EventStorage:
         if kwargs and not layout:
             buffer.remember_layout(key)
 
+    @never_traced
     def _put_checked(
         self, values: Mapping[str, Any], hint: bool, cur_iter: int | None, weight: Any
     ) -> None:
         """Put all of `values` or, if one is wrong, none."""
         prefix, step = self._prefix.get(), _step(cur_iter)
-        numbers = {
-            (full := prefix + name): _checked("scalar", full, to_number, value)
-            for name, value in values.items()
-        }
+        numbers = {}
+        for name, value in values.items():
+            if is_dtensor(value):
+                part = _checked("scalar", prefix + name, part_of_scalar, value)
+                self._buffer.note_part(prefix + name, part.across_ranks, part.ranks)
+                if (value := part.value) is None:
+                    continue
+            numbers[prefix + name] = _checked("scalar", prefix + name, to_number, value)
         weight = _checked("scalar", next(iter(numbers), ""), _weight, weight)
         self._buffer.add_scalars(numbers, bool(hint), step, weight)
 
     # Media
 
+    @never_traced
     def put_image(
         self,
         img_name: str,
@@ -166,6 +185,7 @@ class EventStorage:
         as_put = img_tensor.copy().copy if is_pil(img_tensor) else image.snapshots[0].as_put
         self._view.add_image(image.name, as_put, self._put_media(cur_iter, image), image.nbytes)
 
+    @never_traced
     def put_images(
         self, name: str, images: Any, captions: Any = None, cur_iter: int | None = None
     ) -> None:
@@ -173,6 +193,7 @@ class EventStorage:
         pairs = _checked("images", scoped(self, name), unbatch, images, captions)
         self._put_media(cur_iter, *[self._content(Image, name, *pair) for pair in pairs])
 
+    @never_traced
     def put_histogram(
         self, hist_name: str, hist_tensor: Any, bins: int = 1000, cur_iter: int | None = None
     ) -> None:
@@ -180,32 +201,38 @@ class EventStorage:
         histogram = self._content(Histogram, hist_name, hist_tensor, bins)
         self._view.add_histogram(histogram.name, histogram, self._put_media(cur_iter, histogram))
 
+    @never_traced
     def put_figure(self, name: str, figure: Any, cur_iter: int | None = None) -> None:
         """Put a matplotlib figure. It may be changed or closed at once."""
         self._put_media(cur_iter, self._content(Figure, name, figure))
 
+    @never_traced
     def put_video(
         self, name: str, frames: Any, fps: float = 4, cur_iter: int | None = None
     ) -> None:
         """Put frames, each as `put_image` takes them, to be shown as an animated GIF."""
         self._put_media(cur_iter, self._content(Video, name, frames, fps))
 
+    @never_traced
     def put_audio(
         self, name: str, wave: Any, sample_rate: int, cur_iter: int | None = None
     ) -> None:
         """Put mono or stereo samples, in either axis order: floats in [-1, 1], or int16."""
         self._put_media(cur_iter, self._content(Audio, name, wave, sample_rate))
 
+    @never_traced
     def put_text(
         self, name: str, text: str, format: str = "plain", cur_iter: int | None = None
     ) -> None:
         """Put text. It is shown as typed, unless `format` is ``markdown`` or ``html``."""
         self._put_media(cur_iter, self._content(Text, name, text, format))
 
+    @never_traced
     def put_table(self, name: str, table: Any, cur_iter: int | None = None) -> None:
         """Put a DataFrame, or a list of dicts such as ``[{"class": "cat", "AP": 41.2}]``."""
         self._put_media(cur_iter, self._content(Table, name, table))
 
+    @never_traced
     def put_pr_curve(
         self,
         name: str,
@@ -217,12 +244,14 @@ class EventStorage:
         """Put binary labels and scores in [0, 1], to be shown as precision against recall."""
         self._put_media(cur_iter, self._content(PRCurve, name, labels, scores, num_thresholds))
 
+    @never_traced
     def put_embedding(
         self, name: str, vectors: Any, labels: Any = None, cur_iter: int | None = None
     ) -> None:
         """Put N x D vectors, and a label for each."""
         self._put_media(cur_iter, self._content(Embedding, name, vectors, labels))
 
+    @never_traced
     def put_hparams(self, mapping: Mapping[str, Any], cur_iter: int | None = None) -> None:
         """Put hyperparameters, as the event ``hparams``. Nested keys are joined by dots."""
         self._put_media(cur_iter, self._content(Hparams, "hparams", mapping, self._prefix.get()))
@@ -231,6 +260,12 @@ class EventStorage:
         name = scoped(self, name)
         content = _checked(kind.kind, name, kind, *arguments)
         content.name = name
+        if not all(map(is_whole, arguments)) and get_rank() == 0:
+            self._buffer.notices.warn_once(
+                (kind.kind, "shard"),
+                f"The {kind.kind} {name!r}, and any like it, shows only rank 0's part of a "
+                "DTensor. For all of it, put its full_tensor() on every rank.",
+            )
         return content
 
     def _put_media(self, cur_iter: int | None, *contents: Content) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from writers.config.open_run import start_without_console
 from writers.events.entries import to_number
-from writers.files import PathLike
+from writers.files import PathLike, patiently
 from writers.run.run import Run
 from writers.sources import open_source
 
@@ -14,7 +14,8 @@ from writers.sources import open_source
 def start_run(folder: PathLike, start_iter: int | None, options: dict[str, Any]) -> Run:
     """With no `start_iter` it adds to the folder's run and supersedes nothing, as a test must."""
     if start_iter is None:
-        start_iter = max(open_source(Path(folder).expanduser()).last_iteration() or 0, 0) + 1
+        last = patiently(lambda: open_source(Path(folder).expanduser()).last_iteration())
+        start_iter = max(last or 0, 0) + 1
     run = start_without_console(folder, {}, None, start_iter=start_iter, **options)
     run.storage.define("*", reduce="all")
     run.buffer.has_loop = True

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from writers.events.chunk import Chunk
 from writers.events.names import Series
-from writers.files import PathLike, writable_folder
+from writers.files import PathLike, if_possible, patiently, writable_folder
 from writers.notices import Notices, describe, logger
 from writers.pipeline.assignment import Assignment
 from writers.pipeline.retry import TRIES
 from writers.pipeline.worker import Worker
 from writers.record import layout
 from writers.record.facts import Ending, Facts
+from writers.record.lock import lock_folder
 from writers.sources import Source, record
 
 if TYPE_CHECKING:
@@ -56,10 +57,10 @@ class Recorder(Worker):
         self._append = importlib.import_module("writers.record.append")  # loads pyarrow
         self.folder = writable_folder(folder)
         with ExitStack() as stack:
-            stack.enter_context(layout.lock_folder(self.folder, "record"))
-            layout.refuse_newer(self.folder)
-            if not layout.attempt_numbers(self.folder):
-                layout.create(self.folder)
+            stack.enter_context(lock_folder(self.folder, "record"))
+            patiently(partial(layout.refuse_newer, self.folder))
+            if not self._next_number():
+                if_possible(partial(layout.create, self.folder))
             self._folder_lock = stack.pop_all()
         self.recording: Recording | None = None
         self._recordings: dict[Assignment, Recording] = {}
@@ -72,8 +73,11 @@ class Recorder(Worker):
 
     # On the training thread
 
+    def _next_number(self) -> int:
+        return max(patiently(partial(layout.attempt_numbers, self.folder)), default=-1) + 1
+
     def begin(self, assignment: Assignment) -> None:
-        number = max(layout.attempt_numbers(self.folder), default=-1) + 1
+        number = self._next_number()
         if (last := self.assignment) and self.recording:
             if last.is_confirmed:
                 number = max(number, self.recording.file.number + 1)

@@ -51,7 +51,7 @@ class Worker:
         self._last_iteration = 0
         self._in_flight: list[Chunk | Recorded] = []
         self._losses_at_flush = 0
-        self._failure: BaseException | None = None  # of the last flush, or of the close
+        self.failure: BaseException | None = None  # of the last flush, or of the close
         self.closed_cleanly: bool | None = None
         self._deadline = float("inf")
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -180,7 +180,7 @@ class Worker:
         if not self.wait_for(started or self.start_flush(), deadline):
             return False
         lost_before, self._losses_at_flush = self._losses_at_flush, self.losses.total
-        return self._failure is None and lost_before == self._losses_at_flush
+        return self.failure is None and lost_before == self._losses_at_flush
 
     def begin_close(self, ending: Ending, deadline: float) -> None:
         self._deadline = min(self._deadline, deadline)
@@ -210,7 +210,7 @@ class Worker:
             missing = self._missing(cause if timed_out or gave_up else None)
             self.closed_cleanly = not missing
             if missing:
-                remedy = self.remedy() if timed_out or gave_up or self._failure else ""
+                remedy = self.remedy() if timed_out or gave_up or self.failure else ""
                 logger.warning(
                     f"{self.label} did not deliver {'; '.join(missing)}. {remedy}".strip()
                 )
@@ -228,8 +228,8 @@ class Worker:
             count = self.backlog_count() + _count(self._in_flight)
             what = f"its last {events(count)}, up to iteration {self._last_iteration}"
             missing.append(f"{what if count else 'all that it had started on'} ({why_unfinished})")
-        if self._failure:
-            missing.append(f"its last events, as far as it can tell ({describe(self._failure)})")
+        if self.failure:
+            missing.append(f"its last events, as far as it can tell ({describe(self.failure)})")
         return missing
 
     # The thread's loop
@@ -279,15 +279,15 @@ class Worker:
         except Abandoned:
             raise
         except BaseException as error:
-            self._failure = error.with_traceback(None)
+            self.failure = error.with_traceback(None)
         else:
-            self._failure = None
+            self.failure = None
 
     def _release(self, ending: Ending) -> None:
         try:
             self.release(ending)
         except BaseException as error:
-            self._failure = error
+            self.failure = error
 
 
 class Watcher(Worker):

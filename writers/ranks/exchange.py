@@ -9,6 +9,8 @@ in.
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
+from typing import Any
 
 from writers.events.buffer import Buffer
 from writers.process import get_rank, get_world_size
@@ -30,6 +32,30 @@ def join_ranks(buffer: Buffer, label: str) -> Side | None:
     store = dist.distributed_c10d._get_default_store()  # noqa: SLF001
     # A client of its own, since a wait of the training thread blocks the one that they would share.
     store = dist.PrefixStore(prefix, store.clone() if hasattr(store, "clone") else store)
+    if not (hasattr(store, "check") and hasattr(store, "multi_get")):
+        store = _OlderStore(store)
     poll_s = max(0.02, size / 5000)  # all ranks together poll at most 5,000 times a second
     rank = get_rank()
     return Sender(buffer, store, rank, poll_s) if rank else Gatherer(buffer, store, size, poll_s)
+
+
+class _OlderStore:
+    """Gives an older torch's store a `check` that doesn't wait, by a counter beside each key."""
+
+    def __init__(self, store: Any) -> None:
+        self._store, self.get = store, store.get
+
+    def set(self, key: str, value: bytes | str) -> None:
+        self._store.set(key, value)
+        self._store.add(f"{key}/set", 1)
+
+    def check(self, keys: list[str]) -> bool:
+        return all(self._store.add(f"{key}/set", 0) for key in keys)
+
+    def multi_get(self, keys: list[str]) -> list[bytes]:
+        return list(map(self.get, keys))
+
+    def delete_key(self, key: str) -> None:
+        with suppress(RuntimeError):  # a store in a file may be unable to
+            self._store.delete_key(key)
+            self._store.delete_key(f"{key}/set")

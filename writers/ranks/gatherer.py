@@ -29,7 +29,7 @@ class Gatherer:
         self._late: set[int] = set()
         self._round = 0
         self._has_waited_at_close = False
-        self._merger = Merger(buffer.catalog)
+        self._merger = Merger(buffer.catalog, buffer.warn_of_missing_parts)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="writers-ranks", daemon=True).start()
         buffer.across_ranks = self.reduced

@@ -6,7 +6,7 @@ lasts several iterations, as an epoch does, the iteration must match too.
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from writers.ranks.messages import Message, decode_layout
 
 _NEVER = np.iinfo(np.int64).min
 _AFTER_OWN_NAMES = 2**30
+_WAYS = {name: place for place, name in enumerate(ACROSS_RANKS)}  # a norm is a mean of powers
 
 
 class Partial(NamedTuple):
@@ -52,6 +53,10 @@ class Partial(NamedTuple):
         return Partial(*[column[rows] for column in self])
 
 
+def _powers(series: Iterable[Series]) -> np.ndarray:
+    return np.array([float(each.across_ranks.partition(" ")[2] or 1) for each in series])
+
+
 def _repeats(*keys: np.ndarray) -> np.ndarray:
     """For each row, how many earlier ones have the same keys."""
     order = np.lexsort(keys)
@@ -82,8 +87,10 @@ def _combine(parts: list[Partial]) -> Partial:
 class Merger:
     """`catalog` is rank 0's, whose definitions also hold for the other ranks' names."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(
+        self, catalog: Catalog, on_missing_parts: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._catalog, self._on_missing_parts = catalog, on_missing_parts
         self._ids: dict[str, int] = {}
         self._series: list[Series] = []
         self._waiting: list[Partial] = []
@@ -96,24 +103,26 @@ class Merger:
                 by_layout[message.layout].append(message)
         for layout, group in by_layout.items():
             rows = decode_layout(layout)
+            powers = _powers(rows.series)[rows.ids]
             rows = self._renumbered(rows._replace(times=rows.times * time.time()))
             values = np.stack([message.values for message in group])
             weights = np.stack([rows.weights if m.weights is None else m.weights for m in group])
             with np.errstate(all="ignore"):
-                self._waiting.append(Partial.of(rows, values, weights, False))
+                self._waiting.append(Partial.of(rows, values**powers, weights, False))
 
     def merge(self, own: Scalars, iteration: int | None) -> Scalars:
         """Other ranks' puts wait while rank 0 may yet make them too. With no `iteration`, none."""
         mine = self._renumbered(own)
         with np.errstate(all="ignore"):
+            raised = own.values ** _powers(own.series)[own.ids]
             rows = _combine(
-                [Partial.of(mine, own.values[None], own.weights[None], True), *self._waiting]
+                [Partial.of(mine, raised[None], own.weights[None], True), *self._waiting]
             )
             keys, places = np.unique(rows.ids, return_inverse=True)
             series = [self._catalog.describe(self._series[key]) for key in keys.tolist()]
             newest = [self._newest.get(key, (_NEVER, _NEVER)) for key in keys.tolist()]
             newest_iteration, newest_step = np.array(newest, np.int64).reshape(-1, 2)[places].T
-            way = np.array([ACROSS_RANKS.index(each.across_ranks) for each in series], int)[places]
+            way = np.array([_WAYS.get(each.across_ranks, 0) for each in series], int)[places]
             waits = np.zeros(len(places), bool)
             if iteration is not None:
                 earlier = rows.ids[rows.iterations < iteration]
@@ -125,11 +134,16 @@ class Merger:
             self._waiting = [rows.take(waits)]
             # What a slow rank sends for a put that has been merged would double it.
             is_later = (rows.iterations > newest_iteration) | (rows.steps > newest_step)
-            is_news = is_later & (way != ACROSS_RANKS.index("rank0"))
+            is_news = is_later & (way != _WAYS["rank0"])
             shown = rows.has_own | (is_news & ~waits)
             rows, way, places = rows.take(shown), way[shown], places[shown]
             mean = np.where(rows.weight > 0, rows.weighted_sum / rows.weight, rows.sum / rows.ranks)
             mean = np.where(rows.min == rows.max, rows.min, mean)  # equal values don't round
+            mean **= 1 / _powers(series)[places]
+        if needed := self._catalog.ranks_needed:
+            lacking = rows.ranks < np.array([needed.get(each.name, 0) for each in series])[places]
+            for place in set(places[lacking].tolist()):
+                self._on_missing_parts(series[place].name)
         values = np.choose(way, [mean, rows.sum, rows.min, rows.max, rows.own])
         weights = np.where(way == 0, rows.weight, rows.weight / rows.ranks)
         order = np.argsort(rows.iterations, kind="stable")

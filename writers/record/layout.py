@@ -1,14 +1,10 @@
-"""The files of a record, its version, and who may write to it."""
+"""The files of a record, and its version."""
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from writers.files import replacing
-from writers.locks import Lock, in_forked_children
+from writers.files import find, replacing
 from writers.notices import logger
 
 VERSION = 2
@@ -51,7 +47,7 @@ def has_our_run(run: Path) -> bool:
 
 def attempt_numbers(run: Path) -> list[int]:
     """Of every attempt that has left either of its files."""
-    names = [path.name for path in record_folder(run).glob("attempt-*")]
+    names = [path.name for path in find(record_folder(run), "attempt-*")]
     found = [re.fullmatch(r"attempt-([0-9]+)\.(arrows|json)", name) for name in names]
     return sorted({int(match[1]) for match in found if match})
 
@@ -99,42 +95,3 @@ def _version(run: Path) -> int | None:
         return version if manifest["format"] == _FORMAT and type(version) is int else None
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-
-
-_claims: dict[Path, tuple[Any, set[str]]] = {}
-_lock = Lock()
-in_forked_children(_claims.clear)
-
-
-@contextmanager
-def lock_folder(run: Path, role: str) -> Iterator[None]:
-    """Keep other processes out of a run's folder, and others with this `role` in this process.
-
-    The operating system frees the lock when the process ends, however it ends.
-    """
-    import filelock
-
-    run, refusal = (
-        run.resolve(),
-        f"Another run is writing to {run}. Stop it, or choose another folder.",
-    )
-    with _lock:
-        held = _claims.get(run) or (filelock.FileLock(run / ".lock", thread_local=False), set())
-        lock, roles = held
-        if role in roles:
-            raise RecordError(refusal)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise RecordError(refusal) from None
-        _claims[run] = held
-        roles.add(role)
-    try:
-        yield
-    finally:
-        with _lock:
-            if _claims.get(run) is held:  # not in a forked child
-                roles.remove(role)
-                if not roles:
-                    del _claims[run]
-                lock.release()

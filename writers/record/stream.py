@@ -89,7 +89,8 @@ def scan(path: Path, on_damage: Callable[[int, int], None], start: int = 0) -> I
     with open(path, "rb") as file:
         if file.seek(0, 2) <= start:
             return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        # A private mapping, since a FUSE mount may refuse a shared one.
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as view:
             end = searched = start  # `end` is that of the last good batch
             saw_whole_seal = False
             while seal := _SEAL.search(view, searched):

@@ -10,7 +10,7 @@ from typing import Protocol
 from writers import signals
 from writers.locks import in_forked_children
 from writers.notices import describe, logger
-from writers.process import run_first_at_exit
+from writers.process import early_exit_handlers, run_first_at_exit
 from writers.record.facts import Ending
 
 CLOSE_TIMEOUT_S = 60.0
@@ -21,7 +21,7 @@ _SIGNAL_SAVE_S = 5.0
 class Open(Protocol):
     """A run, or a writer that was made by hand."""
 
-    def begin_save(self, signal_name: str) -> None: ...
+    def begin_save(self, signal_name: str | None) -> None: ...
 
     def finish_save(self, deadline: float) -> None: ...
 
@@ -37,6 +37,7 @@ _finalizers: list[object] = []
 def register(thing: Open) -> None:
     _open.append(thing)
     run_first_at_exit(_at_exit)
+    early_exit_handlers.add(_before_exit)
     signals.listen(_on_signal)
     # A child of multiprocessing may end without running `atexit`.
     if not _finalizers and (util := sys.modules.get("multiprocessing.util")):
@@ -83,9 +84,18 @@ def _on_signal(number: int, dies: bool) -> None:
         close_everything(_SIGNAL_CLOSE_S, Ending("stopped", signal=name))
         return
     # The user's handler may end the process at once, or let training go on to a checkpoint.
-    things, deadline = list(_open), time.monotonic() + _SIGNAL_SAVE_S
+    _save_everything(_SIGNAL_SAVE_S, name)
+
+
+def _before_exit() -> None:
+    """Other threads may yet put, so nothing is closed."""
+    _save_everything(CLOSE_TIMEOUT_S, None)
+
+
+def _save_everything(timeout: float, signal_name: str | None) -> None:
+    things, deadline = list(_open), time.monotonic() + timeout
     for thing in things:
-        thing.begin_save(name)
+        thing.begin_save(signal_name)
     for thing in things:
         thing.finish_save(deadline)
 

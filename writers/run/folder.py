@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from writers.files import PathLike, replacing, writable_folder
+from writers.files import PathLike, find, if_possible, move, patiently, replacing, writable_folder
 from writers.locks import in_forked_children
 from writers.notices import logger
 from writers.process import get_rank
 from writers.record import layout
+from writers.record.lock import lock_folder
 
 FindFiles = Callable[[Path], Iterable[Path]]
 
@@ -31,14 +32,16 @@ def own_folder(folder: Folder, resuming: bool) -> Iterator[Path | None]:
     Yields where that has gone, if anywhere. Nothing happens within another such block for the
     same folder.
     """
-    if get_rank() != 0 or (path := writable_folder(folder.path).resolve()) in _owned:
+    if get_rank() != 0 or (path := patiently(writable_folder(folder.path).resolve)) in _owned:
         yield None
         return
-    with layout.lock_folder(path, "owner"):
+    with lock_folder(path, "owner"):
+        previous = None
         if resuming:
-            layout.refuse_newer(path)
-        previous = None if resuming else _move_last_run_aside(path, folder.finders)
-        _save_config(path, folder.config)
+            patiently(lambda: layout.refuse_newer(path))
+        else:
+            previous = patiently(lambda: _move_last_run_aside(path, folder.finders))
+        if_possible(lambda: _save_config(path, folder.config), "a copy of its config")
         _owned.add(path)
         try:
             yield previous
@@ -62,16 +65,18 @@ def move_aside(run: Path, paths: Sequence[Path]) -> Path:
         )
         if path.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+            move(path, target)
     numbers = [int(path.name) for path in moving.parent.iterdir() if path.name.isdecimal()]
-    return moving.rename(moving.with_name(str(max(numbers, default=0) + 1)))
+    previous = moving.with_name(str(max(numbers, default=0) + 1))
+    patiently(lambda: move(moving, previous))
+    return previous
 
 
 def best_models(run: Path) -> Iterator[Path]:
     """The weights that a best-model hook has saved, and the score beside each."""
-    for weights in run.glob("*.pth"):
+    for weights in find(run, "*.pth"):
         score = weights.with_suffix(".json")
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(FileNotFoundError, PermissionError, IsADirectoryError, ValueError, TypeError):
             if set(json.loads(score.read_bytes())) == {"metric", "value", "iteration"}:
                 yield from (weights, score)
 
@@ -82,10 +87,10 @@ def _moving(run: Path) -> Path:
 
 def _move_last_run_aside(run: Path, finders: Sequence[FindFiles]) -> Path | None:
     # A writer that has just been made for this run leaves an empty file.
-    logs = [path for find in finders for path in find(run) if path.exists() and not _is_empty(path)]
+    logs = [path for each in finders for path in each(run) if path.exists() and not _is_empty(path)]
     if logs or layout.has_our_run(run):
         # The pointer goes first: after a kill in mid-move the next start is at step 0 again.
-        logs = [*run.glob("last_checkpoint"), *best_models(run), *logs]
+        logs = [*find(run, "last_checkpoint"), *best_models(run), *logs]
     if layout.attempt_numbers(run):
         logs += layout.own_files(run)
     if not logs and not _moving(run).exists():
@@ -113,6 +118,8 @@ def _save_config(run: Path, config: str) -> None:
     paths = [layout.config_copy(run)]
     if _has_our_config(run):
         paths.append(run / "config.yaml")
+        if paths[1].exists() and paths[1].read_bytes() == config.encode():
+            return
         paths[1].unlink(missing_ok=True)  # after a kill, one unlike the copy would be the user's
     for path in paths:
         with replacing(path) as file:

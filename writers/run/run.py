@@ -277,16 +277,18 @@ class Run:
             each for each in left if not keepers and each.closed_cleanly is False
         ]:
             names = ["the record" if isinstance(each, Recorder) else each.label for each in missing]
+            errors = [error for each in missing if (error := each.retry.error or each.failure)]
             logger.warning(
                 f"Going on at iteration {self.buffer.iteration} without {' and '.join(names)} "
                 "being whole: a resume from here may leave a gap."
+                + "".join(f" {describe(error)}" for error in errors[:1])
             )
         return not missing and (bool(keepers) or not self.buffer.has_unkept_events())
 
-    def begin_save(self, signal_name: str) -> None:
-        """Before the user's signal handler, which may end the process."""
+    def begin_save(self, signal_name: str | None) -> None:
+        """Before the process may end: at a signal that the user handles, or as its exit begins."""
         self.cut("checkpoint")
-        for recorder in self._recorders():
+        for recorder in self._recorders() if signal_name else ():
             recorder.note(signal=signal_name)
         for worker in self._workers:
             worker.hand_over()

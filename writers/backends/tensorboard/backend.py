@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from writers.backends.remote import RemoteFolder, Uploading
+from writers.backends.remote import Store, Uploading
+from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.events.media.base import Media
-from writers.files import AppendFile, PathLike, is_url, writable_folder
-from writers.notices import describe
+from writers.files import AppendFile, PathLike, find, is_url, writable_folder
+from writers.notices import Notices, describe
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
 
@@ -26,7 +27,12 @@ SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv")
 _NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
+_MAX_UPLOADED_BYTES = 128 << 10  # a file that grows is uploaded whole again
 _LATE = "TensorBoard can't go back to an earlier step without erasing the later ones"
+_NOT_SYNCED = (
+    "W&B's sync_tensorboard doesn't see this library's TensorBoard files. To get the events into "
+    "W&B, add 'wandb' to the back ends, or a WandbWriter to the writers."
+)
 
 
 def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> Backend:
@@ -40,16 +46,26 @@ def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> 
     )
     if not is_url(log_dir):
         return TensorboardBackend(log_dir, *options)
-    remote = RemoteFolder(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
-    return Uploading(TensorboardBackend(remote.local, *options), remote)
+    store = Store(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
+    return Uploading(store, lambda local: TensorboardBackend(local, *options, _MAX_UPLOADED_BYTES))
 
 
 class TensorboardBackend(Backend):
-    def __init__(self, folder: PathLike, split: Any, suffix: str, purge_step: int | None) -> None:
-        from tensorboard.compat.proto import event_pb2
+    """A file that has passed `max_file_bytes` at a flush is ended, and a new one takes over."""
 
+    def __init__(
+        self,
+        folder: PathLike,
+        split: Any,
+        suffix: str,
+        purge_step: int | None,
+        max_file_bytes: float = math.inf,
+    ) -> None:
+        event_pb2 = _import_messages()
         from writers.backends.tensorboard import event_files, framing, projector, summaries
 
+        self._max_file_bytes, self._notices = max_file_bytes, Notices()
+        self._continued: set[str] = set()  # runs whose next file goes on from an ended one
         self._protos, self._frame, self._summaries = event_pb2, framing.frame, summaries.SUMMARIES
         self._event_files, self._projector = event_files, projector
         self._split, self._suffix, self._purge_step = split, suffix, purge_step
@@ -70,9 +86,11 @@ class TensorboardBackend(Backend):
 
     def open(self, resuming: bool) -> None:
         self.close(False)
-        self._standing = self._event_files.Standing()
+        self._standing, self._continued = self._event_files.Standing(), set()
 
     def write(self, batch: Batch) -> None:
+        if session.misses_tensorboard():
+            self._notices.warn_once("wandb", _NOT_SYNCED)
         frames: dict[str, list[bytes]] = defaultdict(list)
         newest: dict[str, int] = {}
         for row in batch.rows:
@@ -84,10 +102,14 @@ class TensorboardBackend(Backend):
         self._standing.newest.update(newest)
 
     def flush(self) -> None:
-        for file in self._files.values():
+        for run, file in list(self._files.items()):
             file.sync()
+            if file.size > self._max_file_bytes:
+                self._files.pop(run).close()
+                self._continued.add(run)
 
     def close(self, failed: bool) -> None:
+        self._continued.update(self._files)
         while self._files:
             self._files.popitem()[1].close()
 
@@ -102,7 +124,7 @@ class TensorboardBackend(Backend):
         for file, run in _event_files(self._folder):
             self._event_files.rewind(file, run, points, standing)
         standing.newest[""] = max(standing.newest.values(), default=-(2**62))
-        self._standing = standing
+        self._standing, self._continued = standing, set()
         self._projector.rewind(self._folder, points)
 
     def _scalar_events(
@@ -220,18 +242,31 @@ class TensorboardBackend(Backend):
 
     def _start_step(self, run: str) -> int | None:
         """For a server that has already loaded superseded events. It purges none that stand."""
+        if run in self._continued:
+            return None
         if self._purge_step is not None:
             return self._purge_step
         if run in self._standing.last_step:
             return self._standing.last_step[run] + 1
-        is_first = len(list((self._folder / run).glob("*tfevents*"))) == 1
+        is_first = len(find(self._folder / run, "*tfevents*")) == 1
         return 0 if is_first or run in self._standing.to_purge else None
+
+
+def _import_messages() -> Any:
+    try:
+        from tensorboard.compat.proto import event_pb2
+    except Exception as error:  # pip lets some releases of the two meet that don't work together
+        raise ValueError(
+            "The installed tensorboard can't load its messages with the installed protobuf. "
+            f"Upgrade protobuf, or install an older tensorboard. {describe(error)}"
+        ) from None
+    return event_pb2
 
 
 def _event_files(folder: Path) -> Iterator[tuple[Path, str]]:
     """Each file, in the order of loading, and the name of its sub-run."""
     for pattern in EVENT_FILES:
-        for file in sorted(folder.glob(pattern)):
+        for file in find(folder, pattern):
             yield file, "" if file.parent == folder else file.parent.name
 
 
@@ -250,7 +285,7 @@ def _position(event: Row | Media) -> int:
 def _new_path(folder: Path, suffix: str) -> Path:
     """Files load in order of name, so a new one's time must be past every other's."""
     found = [
-        re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in folder.glob("events.*")
+        re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in find(folder, "events.*")
     ]
     stamp = max([int(time.time()), *(int(match[1]) + 1 for match in found if match)])
     return folder / f"events.out.tfevents.{stamp:010d}.{socket.gethostname()}.{os.getpid()}{suffix}"

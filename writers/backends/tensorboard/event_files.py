@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from writers.backends.tensorboard.framing import frame, read_frames
 from writers.backends.tensorboard.summaries import HPARAMS_TAG
-from writers.files import Edit, revise
+from writers.files import Edit, find, revise
 from writers.pipeline.batch import Point
 
 WRITER = "event-writers"
@@ -83,7 +83,7 @@ def _purged_from(file: Path) -> float:
     """Another writer's file is never changed, so the STARTs of our later ones hide its tail."""
     if is_ours(file):
         return float("inf")
-    later = [path for path in file.parent.glob("events.out.tfevents.*") if path.name > file.name]
+    later = [path for path in find(file.parent, "events.out.tfevents.*") if path.name > file.name]
     return min([step for _, step in map(_head, later) if step is not None], default=float("inf"))
 
 

@@ -13,7 +13,7 @@ from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
 from writers.events.media import embedding
 from writers.events.media.base import Media
-from writers.files import replacing
+from writers.files import find, replacing
 from writers.pipeline.batch import Point
 
 _CONFIG = "projector_config.pbtxt"
@@ -58,7 +58,7 @@ def rewind(folder: Path, points: Collection[Point]) -> None:
 
 def files(folder: Path) -> Iterator[Path]:
     """The list counts as ours only if every embedding in it is."""
-    tables = folder.glob("projector/*.tsv")
+    tables = find(folder, "projector/*.tsv")
     yield from (path for path in tables if _OURS.match(f"projector/{path.name}"))
     with suppress(text_format.ParseError):
         if all(map(_point, _read(folder).embeddings)):

@@ -1,139 +1,100 @@
-"""W&B's back end: rows that carry their own x-axis, and never W&B's `step=`."""
+"""W&B's back end: rows that carry their own x-axis, in a run that the user may log to as well."""
 
-import json
 import re
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from writers.backends.lines import Line, as_lines
 from writers.backends.names import shorten
-from writers.backends.wandb import ledger, session
-from writers.events.media.base import Media
+from writers.backends.wandb import session
+from writers.backends.wandb.history import Buffered, History
+from writers.backends.wandb.start import check_arguments
 from writers.events.names import check_name
-from writers.notices import Notices, describe
+from writers.files import PathLike
 from writers.pipeline.backend import Backend
-from writers.pipeline.batch import Batch, Point
+from writers.pipeline.batch import Batch, Point, refusals
 from writers.rules import BaseRule, IsIn, Prefix
 
 _MAX_MEDIA_KEY_BYTES = 96  # a key becomes part of a file's name, and of a table's artifact's
-_REFUSALS = (TypeError, ValueError)
-
-
-class _Row(NamedTuple):
-    line: Line
-    names: list[str]  # that it shows
-    media: Sequence[Media] = ()
+_MAX_WAITING_BYTES = 64 << 20
+_FINISH_WAIT_S = 50
 
 
 class WandbBackend(Backend):
-    """W&B can't delete a row, so this can't rewind."""
+    """W&B can't delete a row, so this can't rewind.
+
+    If the user finishes the run first, later batches wait for a flush or the close. The run is
+    then resumed for just long enough to take them: while it is active, the user's next
+    `wandb.init` would return it.
+
+    Args:
+        home: the folder of our own run, if that isn't `dir`.
+        stays_online: wait for a server that is down, rather than go offline.
+    """
 
     default_rules = ((IsIn("/"), BaseRule()), (IsIn("loss"), Prefix("train")))
     reserved_names = ("iteration", "_step", "_runtime", "_timestamp", "_wandb")
     open_wait_s = 10  # the user's own `wandb.log` calls need the run
 
-    def __init__(self, image_key: str | None = None, **init_args: Any) -> None:
+    def __init__(
+        self,
+        image_key: str | None = None,
+        home: PathLike | None = None,
+        stays_online: bool = False,
+        /,
+        **init_args: Any,
+    ) -> None:
         self._image_key = None if image_key is None else check_name(image_key)
         if image_key:
             self.reserved_names = (*self.reserved_names, image_key)  # type: ignore[assignment]
-        self._init_args = session.check_arguments(init_args)
-        self._run: Any = None
-        self._ledger: ledger.Ledger | None = None
-        self._axes: dict[str, str] = {}
-        self._rows_logged: WeakKeyDictionary[Batch, int] = WeakKeyDictionary()
-        self._notices = Notices()
+        self._init_args, self._stays_online = check_arguments(init_args), stays_online
+        home = home or self._init_args.get("dir")
+        self._home = Path(home).expanduser().absolute() if home else None
+        self._session: session.Session | None = None
+        self._history: History | None = None
+        self._newest: dict[str, int] = {}
+        self._waiting: deque[Batch] = deque()
+        self._waiting_bytes = 0
+        self._refused: list[tuple[str, int, str]] = []
+        session.backends.add(self)
 
     @classmethod
     def files(cls, folder: Path) -> list[Path]:
         return session.finished_files(folder)
 
     def open(self, resuming: bool) -> None:
-        if self._run is None:
-            self._run = session.join_or_start(self, self._init_args, resuming)
-        if self._ledger is None:
-            self._run.define_metric("iteration", hidden=True)
-            if self._run.id in session.ours:  # in a user's run, the user's charts keep their axis
-                self._run.define_metric("*", step_metric="iteration")
-            self._ledger = None if self._run.disabled else ledger.Ledger(self._run)
+        self._session = self._session or session.join_or_begin(
+            self, self._init_args, resuming, self._home, self._stays_online
+        )
+        with self._session.lock:
+            if not (self._history or self._session.run.disabled):
+                self._session.ledger()
+                if not self._session.is_finishing:
+                    self._history = History(self._session, self._image_key, self._newest)
 
     def held(self) -> Iterable[Point] | None:
-        if "resume_from" in self._init_args:  # the user has W&B rewind by itself
-            return None
-        return self._ledger.held() if self._ledger else None
+        assert self._session
+        if "resume_from" in self._init_args or self._session.run.disabled:
+            return None  # with the first, the user has W&B rewind by itself
+        return self._noting_the_newest(self._session.ledger().held())
+
+    def _noting_the_newest(self, points: Iterable[Point]) -> Iterator[Point]:
+        for point in points:
+            self._newest[point[0]] = max(point[1], self._newest.get(point[0], point[1]))
+            yield point
 
     def write(self, batch: Batch) -> None:
-        for row in batch.rows:
-            self._define(row.names, row.axis)
-        with ExitStack() as stack:
-            rows = [_Row(line, [*line.fields]) for line in as_lines(batch.rows)]
-            if batch.media:
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="writers-")))
-                rows += self._media_rows(batch, folder)
-                rows.sort(key=lambda each: each.line.fields["iteration"])
-            done = self._rows_logged.get(batch, 0)
-            if self._ledger:
-                self._ledger.note(self._run.step, [each[:2] for each in rows[done:]])
-            for count, each in enumerate(rows[done:], done + 1):
-                self._log(each, batch)
-                self._rows_logged[batch] = count
-
-    def _log(self, row: _Row, batch: Batch) -> None:
-        fields = row.line.fields
-        try:
-            self._run.log(fields)
-        except _REFUSALS as error:
-            for event in row.media:
-                batch.refuse(event, describe(error))
-            for scalars in [] if row.media else batch.rows:
-                if scalars.step == fields["iteration"] and scalars.names[0] in fields:
-                    batch.refuse(scalars, describe(error))
-            self._run.log({"iteration": fields["iteration"]})  # the ledger counts on a row
-
-    def _media_rows(self, batch: Batch, folder: Path) -> Iterator[_Row]:
-        """Media have rows of their own, so that one that W&B refuses costs no scalar."""
-        from writers.backends.wandb.media import Converter
-
-        converter = Converter(folder, self._notices.warn_once)
-        groups: dict[tuple[Any, ...], list[Media]] = defaultdict(list)
-        for event in batch.media:
-            is_picture = event.kind == "image"
-            key = self._image_key if self._image_key and is_picture else event.name
-            place = event.step, event.axis, event.x if event.axis else None
-            groups[(key, *place, None if is_picture else id(event))].append(event)
-        for (key, step, axis, x, _), events in groups.items():
-            put_at = {event.name: event.iteration for event in events}
-            fields = {"iteration": step} | ({axis: x} if axis else {})
-            try:
-                fields |= self._fields(key, events, converter)
-            except _REFUSALS as error:
-                for event in events:
-                    batch.refuse(event, describe(error))
-            else:
-                yield _Row(Line(fields, put_at), list(put_at), events)
-
-    def _fields(self, key: str, events: list[Media], converter: Any) -> dict[str, Any]:
-        first = events[0]
-        if first.kind == "hparams":  # they still get a row, so that the ledger has them
-            self._run.config.update(json.loads(first.data), allow_val_change=True)
-            return {}
-        self._define((key,), first.axis)
-        if first.info.get("alert"):
-            self._run.alert(first.data.decode()[:64], first.data.decode(), "WARN")
-        return {key: converter.value(key, events)}
-
-    def _define(self, names: tuple[str, ...], axis: str | None) -> None:
-        """By exact name: where two of W&B's globs overlap, it picks one at random."""
-        axis = axis or "iteration"
-        unset = "iteration" if self._run.id in session.ours else None
-        for name in names:
-            if self._axes.get(name, unset) != axis:
-                self._run.define_metric(name, step_metric=axis)
-                self._axes[name] = axis
+        assert self._session
+        with self._session.lock:
+            if not self._session.is_finishing:
+                if self._history:
+                    self._history.add(batch)
+                return
+        if self._waiting_bytes > _MAX_WAITING_BYTES:
+            self._log_what_waits(False)
+        self._waiting.append(batch)
+        self._waiting_bytes += 100 * len(batch) + sum(len(event.data) for event in batch.media)
 
     def legal_name(self, name: str, kind: str) -> str:
         name = re.sub(r"[*\x00-\x1f]", "_", name)  # `define_metric` takes a star for a glob
@@ -144,13 +105,45 @@ class WandbBackend(Backend):
             name = shorten(name, _MAX_MEDIA_KEY_BYTES, "~", name)
         return name
 
+    def is_refusal(self, error: Exception) -> bool:
+        return isinstance(error, Buffered)
+
     def flush(self) -> None:
-        if self._run is not None and not self._run.disabled and not self._run._is_finished:  # noqa: SLF001
-            _ = self._run.step  # answered by W&B's process once it has every earlier row
+        if self._waiting:
+            self._log_what_waits(False)
+        elif self._history and not self._history.session.has_finished.is_set():
+            self._history.wait_for_the_disk()
 
     def close(self, failed: bool) -> None:
-        if self._run is not None and session.leave(self):
-            try:
-                self._run.finish(exit_code=int(failed))
-            except TimeoutError:
-                raise TimeoutError("W&B's server did not answer for the last rows") from None
+        session.backends.discard(self)
+        if (ours := self._session) is None:
+            return
+        ours.users.pop(self, None)
+        if self._waiting:
+            self._log_what_waits(failed)
+        elif ours.is_ours and not (ours.users or ours.is_finishing):
+            _finish(ours.run, failed)
+        if self._refused:
+            name, step, cause = self._refused[0]
+            raise ValueError(f"W&B refused {len(self._refused)}: {name!r} at step {step}, {cause}")
+
+    def _log_what_waits(self, failed: bool) -> None:
+        assert self._session
+        if not self._session.has_finished.wait(_FINISH_WAIT_S):
+            raise TimeoutError("wandb.finish() has not returned")
+        again = session.begin_again(self._session, self)
+        try:
+            history = History(again, self._image_key, self._newest)
+            while self._waiting:
+                history.add(self._waiting[0])
+                self._refused += refusals(self._waiting.popleft())
+            self._waiting_bytes = 0
+        finally:
+            _finish(again.run, failed or bool(getattr(self._session.run, "_exit_code", 0)))
+
+
+def _finish(run: Any, failed: bool) -> None:
+    try:
+        run.finish(exit_code=int(failed))
+    except TimeoutError:
+        raise TimeoutError("W&B's server did not answer for the last rows") from None

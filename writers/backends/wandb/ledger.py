@@ -1,81 +1,105 @@
 """What a W&B run really holds.
 
 W&B can't be asked for the newest step of each name, and a kill loses the rows in its buffers. So
-each row is noted in a ledger before it is logged. W&B keeps rows in order, so their count, from
-the server or from a local log, says how much of the ledger arrived.
+each row is noted in a ledger, with its ``_step``, before it is logged. W&B keeps rows in order, so
+the last ``_step`` on the server, or in a local log, says how much of the ledger arrived.
 """
 
 import json
-import struct
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from writers.backends.lines import Line
-from writers.files import AppendFile, PathLike
+from writers.backends.wandb.local_log import last_row
+from writers.backends.wandb.rows import Entry
+from writers.files import AppendFile, PathLike, find
+from writers.notices import Notices
 from writers.pipeline.batch import Point
 from writers.sources.metrics_file import parse_row
 
-_BLOCK = 32768
-_CHUNK_HEADER = struct.Struct("<IHB")  # a checksum, the length, and which part of a record it is
-_WHOLE, _LAST = 1, 4
+Line = dict[str, Any]
 
 
 class Ledger:
-    """``wandb/ledger-<id>.jsonl``: a line for each start of the run, then one for each row."""
+    """``wandb/ledger-<id>.jsonl``: a line for each start of the run, then one for each row.
 
-    def __init__(self, run: Any) -> None:
-        self._folder = Path(run.dir).parent
-        self._path = self._folder.parent / f"ledger-{run.id}.jsonl"
-        self._online = not run.offline
-        lines = _read(self._path)
-        if not any(line.get("folder") == self._folder.name for line in lines):
-            run.log({}, commit=False)  # until the first log, a resumed run's step reads 0
-            start = {"folder": self._folder.name, "online": self._online, "first_row": run.step}
-            self._append([start | {"id": run.id, "project": run.project, "entity": run.entity}])
+    It is kept in `home`, the folder of our own run, even if W&B's files go elsewhere.
+    """
 
-    def note(self, first_row: int, rows: Sequence[tuple[Line, Sequence[str]]]) -> None:
-        """Each row, and the names that it shows."""
+    def __init__(self, run: Any, home: Path | None) -> None:
+        folder, name = Path(run.dir).parent, f"ledger-{run.id}.jsonl"
+        self._path = folder.parent / name
+        if home and not self._path.exists():
+            self._path = home / "wandb" / name
+        is_beside = folder.parent.resolve() == self._path.parent.resolve()
+        self._start = {
+            "folder": folder.name if is_beside else str(folder),
+            "online": not run.offline,
+            "id": run.id,
+            "project": run.project,
+            "entity": run.entity,
+        }
+        self._notices = Notices()
+        if not any(line.get("folder") == self._start["folder"] for line in _read(self._path)):
+            self._append([self._start | {"first_row": _next_step(run)}])
+
+    def note(self, entries: Sequence[Entry], steps: Sequence[int]) -> None:
         self._append(
             [
-                {
-                    "row": row,
-                    "step": line.fields["iteration"],
-                    "names": names,
-                    "put_at": line.put_at,
-                }
-                for row, (line, names) in enumerate(rows, first_row)
+                {"row": step, "step": each.step, "names": each.names, "put_at": each.put_at}
+                for each, step in zip(entries, steps, strict=True)
             ]
         )
 
     def held(self) -> Iterator[Point]:
+        for _, rows in self._by_start():
+            yield from (point for row in rows for point in _points(row))
+
+    def first_free_step(self) -> int:
+        """Offline, W&B counts each start of a run from 0 again."""
+        ends = [0]
+        for limit, rows in [] if self._start["online"] else self._by_start():
+            ends += [int(limit)] if math.isfinite(limit) else [row["row"] + 1 for row in rows[-1:]]
+        return max(ends)
+
+    def _by_start(self) -> Iterator[tuple[float, list[Line]]]:
+        """For each start of the run: the first ``_step`` that it lost, and the rows before that."""
         starts = [line for line in _read(self._path) if "folder" in line]
-        arrived = {
+        limits = {
             start["folder"]: self._arrived(start, starts[i + 1 :]) for i, start in enumerate(starts)
         }
         limit = 0.0
-        rows: dict[int, dict[str, Any]] = {}  # a row that is noted again was not logged before
+        rows: dict[int, Line] = {}  # a row that is noted again was not logged before
         for line in chain(_read(self._path), [{"folder": None}]):
             if "folder" in line:
-                yield from (point for row in rows.values() for point in _points(row))
-                rows, limit = {}, arrived.get(line["folder"], 0)
+                yield limit, list(rows.values())
+                rows, limit = {}, limits.get(line["folder"], 0)
             elif line["row"] < limit:
                 rows[line["row"]] = line
 
-    def _arrived(self, start: dict[str, Any], later: list[dict[str, Any]]) -> float:
-        """The number of the first row that one start of the run lost."""
-        if not later:
-            return float("inf")  # this process
-        logs = list((self._folder.parent / start["folder"]).glob("run-*.wandb"))
-        on_server = [each["first_row"] for each in later if each["online"]]
+    def _arrived(self, start: Line, later: list[Line]) -> float:
+        if not later or start["first_row"] is None:  # this process, or a server that won't say
+            return math.inf
+        answers = [each["first_row"] for each in later if each["online"]]
+        on_server = [step for step in answers if step is not None]
         if start["online"] and on_server:
             return min(on_server)
-        if self._online and not any(log.with_suffix(".wandb.synced").exists() for log in logs):
-            return 0  # offline, and never uploaded
-        return start["first_row"] + sum(map(_count_rows, logs))
+        folder = self._path.parent / start["folder"]
+        if not folder.exists():  # ``wandb clean`` removes only what has been uploaded
+            return on_server[-1] if on_server and self._start["online"] else math.inf
+        end = last_row(folder).step + 1
+        if end and self._start["online"] and not find(folder, "*.wandb.synced"):
+            self._notices.warn_once(
+                folder,
+                f"{folder} was never uploaded, so W&B now gets its events from the record, if the "
+                "run has one. 'wandb sync' of that folder would then double them.",
+            )
+            return 0
+        return end
 
-    def _append(self, lines: list[dict[str, Any]]) -> None:
+    def _append(self, lines: list[Line]) -> None:
         file = AppendFile(self._path)
         try:  # each starts a line of its own, whatever a kill left at the end
             file.append("".join(f"\n{json.dumps(line)}" for line in lines).encode())
@@ -83,7 +107,14 @@ class Ledger:
             file.close()
 
 
-def _points(line: dict[str, Any]) -> list[Point]:
+def _next_step(run: Any) -> int | None:
+    if run.settings.mode == "shared":  # the server numbers its rows
+        return None
+    run.log({"_timestamp": {}}, commit=False)  # adds nothing. Until a log, a resume's step reads 0
+    return run.step
+
+
+def _points(line: Line) -> list[Point]:
     """A line without ``put_at`` is from before iterations were kept."""
     step, put_at = line["step"], line.get("put_at")
     return [
@@ -91,43 +122,32 @@ def _points(line: dict[str, Any]) -> list[Point]:
     ]
 
 
+def _ledgers(folder: PathLike | None) -> list[Path]:
+    return find(Path(folder).expanduser(), "wandb/ledger-*.jsonl") if folder else []
+
+
 def run_ids(folder: Path) -> list[str]:
     """Of the runs in ``folder/wandb`` that this library has logged to."""
-    return [path.stem.removeprefix("ledger-") for path in folder.glob("wandb/ledger-*.jsonl")]
+    return [path.stem.removeprefix("ledger-") for path in _ledgers(folder)]
 
 
-def last_run(folder: PathLike | None) -> dict[str, str]:
-    """The id, project and entity of the newest run in ``folder/wandb``, if there is one."""
-    ledgers = Path(folder).glob("wandb/ledger-*.jsonl") if folder else ()
-    for path in sorted(ledgers, key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        for line in _read(path):
-            return {key: line[key] for key in ("id", "project", "entity") if line.get(key)}
+def last_run(*folders: PathLike | None) -> dict[str, str]:
+    """The id, project and entity of the newest run in the first of the folders that has any."""
+    for folder in folders:
+        for path in sorted(_ledgers(folder), key=lambda path: -path.stat().st_mtime_ns):
+            for line in _read(path):
+                return {key: line[key] for key in ("id", "project", "entity") if line.get(key)}
     return {}
 
 
-def _read(path: Path) -> Iterator[dict[str, Any]]:
+def offline_folders(folder: PathLike) -> list[Path]:
+    """Those that wait for ``wandb sync``, of the runs in ``folder/wandb``."""
+    starts = [(path, line) for path in _ledgers(folder) for line in _read(path) if "folder" in line]
+    found = [path.parent / line["folder"] for path, line in starts if not line["online"]]
+    return [each for each in found if each.exists() and not find(each, "*.wandb.synced")]
+
+
+def _read(path: Path) -> Iterator[Line]:
     if path.exists():
         with open(path, "rb") as file:
             yield from filter(None, map(parse_row, file))
-
-
-def _count_rows(log: Path) -> int:
-    """The whole history records in a local log: LevelDB's format, after a header of 7 bytes."""
-    from google.protobuf.message import DecodeError
-    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
-
-    count, record, position = 0, b"", 7
-    with open(log, "rb") as file:
-        while block := file.read(_BLOCK):
-            while position + _CHUNK_HEADER.size <= len(block):
-                _, length, part = _CHUNK_HEADER.unpack_from(block, position)
-                position += _CHUNK_HEADER.size + length
-                record += block[position - length : position]
-                if part in (_WHOLE, _LAST) and position <= len(block):
-                    try:
-                        count += Record.FromString(record).HasField("history")
-                    except DecodeError:
-                        return count
-                    record = b""
-            position = 0
-    return count

@@ -1,6 +1,7 @@
 """Each kind of media as W&B's own type."""
 
 import html
+import io
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ class Converter:
             text = markdown.markdown(text, extensions=["fenced_code", "tables"])
         # ASCII, since W&B writes it in the locale's encoding. Injection adds a remote style.
         page = text.encode("ascii", "xmlcharrefreplace").decode()
-        return wandb.Html(page, inject=False, data_is_not_path=True)
+        return wandb.Html(io.StringIO(page), inject=False)  # a string could be taken for a path
 
     def _table(self, event: Media) -> Any:
         table = json.loads(event.data)

@@ -1,149 +1,192 @@
-"""Starting a W&B run: with a login or without, and through an outage."""
+"""The W&B runs that this process logs to, each of which it may share with the user's own code."""
 
-import inspect
-import re
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
-from writers.backends.wandb import ledger
-from writers.checks import one_of
-from writers.files import writable_folder
+from writers.backends.wandb.ledger import Ledger, last_run, run_ids
+from writers.backends.wandb.rows import Entry
+from writers.backends.wandb.start import Arguments, default_settings, setting, start
+from writers.files import find
 from writers.locks import in_forked_children
-from writers.notices import logger
-from writers.process import run_first_at_exit
 
-# By default wandb's `init` waits 90 s, and its `finish` for ever.
-_SETTINGS = {"init_timeout": 30, "finish_timeout": 50, "finish_timeout_raises": True}
-
-ours: set[str] = set()  # ids of runs that this library started, and so may finish
-postponed: dict[str, Any] = {}  # the arguments of a `setup_wandb` that met an outage
-_users: dict[
-    object, tuple[Any, dict[str, Any]]
-] = {}  # for each open back end: its run and arguments
+backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
+_sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
 _lock = threading.RLock()
 
 
-def check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Refuse now what `wandb.init` would refuse later, on a thread."""
-    import wandb
+class Session:
+    """One run object, from `wandb.init` to its `finish`. Hold `lock` while logging.
 
-    arguments = {key: value for key, value in arguments.items() if value is not None}
-    for key in arguments:
-        one_of("wandb.init's argument", key, inspect.signature(wandb.init).parameters)
-    if "mode" in arguments:
-        one_of("W&B's mode", arguments["mode"], ("online", "offline", "disabled", "shared"))
-    if isinstance(arguments.get("tags"), str):
-        arguments["tags"] = [arguments["tags"]]
-    settings = arguments.get("settings", {})
-    if not isinstance(settings, dict):
-        settings = settings.model_dump(include=settings.model_fields_set)
-    arguments["settings"] = _SETTINGS | settings
-    renamed = {"id": "run_id", "name": "run_name", "tags": "run_tags", "notes": "run_notes"}
-    named = [*renamed, "project", "entity", "resume", "resume_from", "fork_from"]
-    given = {renamed.get(key, key): arguments[key] for key in named if key in arguments}
-    try:
-        wandb.Settings(**arguments["settings"] | given)
-    except (ValueError, wandb.Error) as error:
-        cause = re.sub(r"\s*For further information.*|\s+", " ", str(error))
-        raise ValueError(f"W&B refuses its settings: {cause.strip()}") from None
-    if "dir" in arguments:
-        arguments["dir"] = str(writable_folder(arguments["dir"]))
-    return arguments
+    Attributes:
+        is_ours: this library started the run, so it sets the axis and ``_step``, and finishes it.
+        users: for each back end that logs to it, the arguments that it would have started one with.
+    """
+
+    def __init__(self, run: Any, is_ours: bool, home: Path | None) -> None:
+        from wandb.sdk.wandb_run import TeardownHook, TeardownStage
+
+        self.run, self.is_ours, self.home = run, is_ours, home
+        self.users: dict[object, Arguments] = {}
+        self.lock, self.is_finishing = threading.RLock(), False
+        self.has_finished = threading.Event()
+        self._log = run.log
+        self._ledger: Ledger | None = None
+        self._is_shared = run.settings.mode == "shared"  # the server numbers its rows
+        self._sets_steps = is_ours and not (self._is_shared or _syncs_tensorboard())
+        self._first_step = self._next_step = 0
+        if run.disabled:
+            return
+        _sessions[id(run)] = self
+        run._teardown_hooks.extend(  # noqa: SLF001
+            [
+                TeardownHook(self._before_finish, TeardownStage.EARLY),
+                TeardownHook(self.has_finished.set, TeardownStage.LATE),
+            ]
+        )
+        if self._sets_steps:
+            run.log = self._log_for_the_user
+            if (wandb := sys.modules["wandb"]).run is run:
+                wandb.log = run.log  # type: ignore[attr-defined]
+
+    def ledger(self) -> Ledger:
+        if self._ledger is None:
+            opened = Ledger(self.run, self.home)
+            self._first_step = opened.first_free_step() if self._sets_steps else 0
+            self._ledger = opened
+        return self._ledger
+
+    def plan(self, entries: Sequence[Entry]) -> list[tuple[int, bool]]:
+        """Each row's ``_step``, and whether W&B's count must be moved on to reach it."""
+        counted = self._next_step if self._is_shared else self.run.step
+        planned = []
+        for entry in entries:
+            step = counted
+            if self._sets_steps:
+                step = max(step, self._first_step, entry.wanted_step)
+            planned.append((step, step > counted))
+            counted = step + 1
+        return planned
+
+    def move_to(self, step: int, is_ahead: bool) -> None:
+        """Before a row. It is logged with no `step`, since W&B drops one whose step has passed."""
+        self._next_step = step + 1
+        if is_ahead and self._sets_steps:
+            self._log({}, step=step, commit=False)
+
+    def log(self, fields: dict[str, Any], commit: bool = True) -> None:
+        self._log(fields, commit=commit)
+
+    def _log_for_the_user(
+        self, data: Any, step: int | None = None, commit: bool | None = None, **options: Any
+    ) -> None:
+        """A user who gives steps keeps ``_step`` from then on, and loses no row to ours."""
+        if step is not None:
+            self._sets_steps = False
+            if step < self._next_step:
+                step, commit, self._next_step = None, True, self._next_step + 1
+        self._log(data, step=step, commit=commit, **options)
+
+    def _before_finish(self) -> None:
+        with self.lock:
+            self.is_finishing = True
+        _sessions.pop(id(self.run), None)
 
 
-def join_or_start(user: object, arguments: dict[str, Any], resuming: bool) -> Any:
+def begin(
+    arguments: Arguments, resuming: bool, home: Path | None, stays_online: bool = False
+) -> Session:
+    """Start a run. At a resume it is the one that `home` has had, unless the user names another."""
+    arguments = dict(arguments)
+    if resuming and not any(setting(arguments, key) for key in ("resume_from", "fork_from")):
+        if not setting(arguments, "id", "run_id"):
+            arguments = last_run(home, arguments.get("dir")) | arguments
+        if setting(arguments, "id", "run_id") and not setting(arguments, "resume"):
+            arguments["resume"] = "allow"  # offline too, for ``wandb sync``
+    has_others = sys.modules["wandb"].run is not None or bool(_sessions)
+    session = Session(start(arguments, has_others, stays_online), True, home)
+    if not session.run.disabled:
+        with suppress(OSError):  # the back end tries again
+            session.ledger()
+    return session
+
+
+def join_or_begin(
+    user: object, arguments: Arguments, resuming: bool, home: Path | None, stays_online: bool
+) -> Session:
     """The active run, unless another of our back ends is using that for something else."""
     import wandb
 
     with _lock:
-        run = wandb.run
-        others = [theirs for used, theirs in _users.values() if used is run]
-        is_taken = others and _identity(arguments) not in [{}, *map(_identity, others)]
-        if run is None or is_taken or arguments.get("reinit") == "create_new":
-            is_second = run is not None or _users
-            run = start(arguments | ({"reinit": "create_new"} if is_second else {}), resuming)
-        _users[user] = run, arguments
-        return run
+        session = _sessions.get(id(wandb.run))
+        others = [_identity(each) for each in session.users.values()] if session else []
+        wanted = _identity(arguments | {"home": home})
+        is_taken = others and wanted not in [{}, *others]
+        if wandb.run is None or is_taken or arguments.get("reinit") == "create_new":
+            session = begin(arguments, resuming, home, stays_online)
+        elif session is None:
+            session = Session(wandb.run, False, home)
+        session.users[user] = arguments | {"home": home}
+        return session
 
 
-def leave(user: object) -> bool:
-    """Says whether its run is now ours to finish."""
-    run, _ = _users.pop(user)
-    return run.id in ours and all(used is not run for used, _ in list(_users.values()))
-
-
-def _identity(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {key: arguments[key] for key in ("dir", "id", "name", "project") if key in arguments}
-
-
-def start(arguments: dict[str, Any], resuming: bool) -> Any:
-    """Call `wandb.init` without ever prompting. Raises `ConnectionError` in an outage."""
+def begin_again(finished: Session, user: object) -> Session:
+    """Go on with a run that the user has finished."""
     import wandb
 
-    arguments = dict(postponed or arguments)
-    if resuming and not {"resume_from", "fork_from"} & arguments.keys():
-        if "id" not in arguments:
-            arguments = ledger.last_run(arguments.get("dir")) | arguments
-        if "id" in arguments:
-            arguments.setdefault("resume", "allow")
-    needs_login = _lacks_login(arguments)
-    if needs_login:
-        arguments["mode"] = "offline"
-    if _mode(arguments) == "offline":
-        arguments.pop("resume", None)  # offline, the id alone joins the folders
-    try:
-        run = wandb.init(**arguments)
-    except (wandb.errors.CommError, wandb.errors.AuthenticationError, TimeoutError) as error:
-        if wandb.run is None and not _users:
-            wandb.teardown()  # or this id stays "in use" for the life of the process
-        raise ConnectionError(f"W&B could not start a run: {error}") from None
-    ours.add(run.id)
-    postponed.clear()
-    if not run.disabled:
-        with suppress(OSError):  # the writer tries again
-            ledger.Ledger(run)
-    run_first_at_exit()
-    if needs_login:
-        logger.warning(
-            "W&B is not logged in, so this run is kept offline. To upload it: "
-            f"wandb login && wandb sync {Path(run.dir).parent}"
-        )
-    return run
+    run, settings = finished.run, finished.run.settings
+    arguments = {
+        "id": run.id,
+        "name": run.name,
+        "project": settings.project,
+        "entity": settings.entity or None,
+        "dir": settings.root_dir,
+        "mode": settings.mode,
+        "resume": "allow",
+        "settings": default_settings() | {"base_url": settings.base_url, "silent": True},
+    }
+    if settings.api_key:
+        arguments["settings"]["api_key"] = settings.api_key
+    with _lock:
+        has_others = wandb.run is not None or bool(_sessions)
+        session = Session(start(arguments, has_others), finished.is_ours, finished.home)
+    session.users[user] = {}
+    return session
+
+
+def _identity(arguments: Arguments) -> Arguments:
+    keys = ("home", "dir", "id", "name", "project")
+    return {key: arguments[key] for key in keys if arguments.get(key) is not None}
+
+
+def _syncs_tensorboard() -> bool:
+    wandb: Any = sys.modules.get("wandb")
+    return bool(getattr(wandb, "patched", {}).get("tensorboard"))
+
+
+def misses_tensorboard() -> bool:
+    """Whether the user counts on ``sync_tensorboard``, which sees only the stock writers."""
+    return not backends and _syncs_tensorboard() and sys.modules["wandb"].run is not None
+
+
+def finished_files(folder: Path) -> list[Path]:
+    """Our runs' files in ``folder/wandb``, less those of a run that has just been started."""
+    active = [getattr(sys.modules.get("wandb"), "run", None)]
+    active += [session.run for session in list(_sessions.values())]
+    ids = set(run_ids(folder)) - {run.id for run in active if run is not None}
+    entries = [path for path in find(folder, "wandb/*") if not path.is_symlink()]
+    folders = [path for path in entries if any(path.name.endswith(f"-{each}") for each in ids)]
+    return folders + [folder / "wandb" / f"ledger-{each}.jsonl" for each in ids]
 
 
 def _forget_in_child() -> None:
     global _lock
     _lock = threading.RLock()
-    _users.clear()
+    _sessions.clear()
 
 
 in_forked_children(_forget_in_child)
-
-
-def _mode(arguments: dict[str, Any]) -> str:
-    import wandb
-
-    mode = arguments.get("mode") or arguments["settings"].get("mode") or wandb.setup().settings.mode
-    return "offline" if mode == "dryrun" else mode
-
-
-def _lacks_login(arguments: dict[str, Any]) -> bool:
-    import wandb
-
-    if _mode(arguments) in ("offline", "disabled") or "api_key" in arguments["settings"]:
-        return False
-    if wandb.run is not None:
-        return bool(wandb.run.offline)
-    return not wandb.login(prompt=False, verify=False)
-
-
-def finished_files(folder: Path) -> list[Path]:
-    """Our runs' files in ``folder/wandb``, less those of a run that has just been started."""
-    runs = [getattr(sys.modules.get("wandb"), "run", None), *(r for r, _ in list(_users.values()))]
-    ids = set(ledger.run_ids(folder)) - {run.id for run in runs if run is not None}
-    entries = [path for path in folder.glob("wandb/*") if not path.is_symlink()]
-    folders = [path for path in entries if any(path.name.endswith(f"-{each}") for each in ids)]
-    return folders + [folder / "wandb" / f"ledger-{each}.jsonl" for each in ids]

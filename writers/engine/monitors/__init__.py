@@ -23,7 +23,7 @@ def build_monitors(
         trainer.register_hooks([*build_monitors(cfg), EvalHook(100, evaluate)])
 
     Register them before `EvalHook`, so that a long evaluation doesn't count as a stall. Call this
-    on every rank: the validation loss runs on all of them, and the other monitors on rank 0 only.
+    on every rank: the validation loss and a sharded model's norms need all of them.
 
     Args:
         val_loader: a function that returns the held-out batches. It is needed only if
@@ -38,8 +38,8 @@ def build_monitors(
             hooks.append(ProgressBar())
         if on.SYSTEM_PERIOD:
             hooks.append(System(on.SYSTEM_PERIOD, look_up(cfg, "SOLVER", "IMS_PER_BATCH")))
-        if on.NORM_PERIOD or on.HISTOGRAM_PERIOD:
-            hooks.append(Parameters(on.NORM_PERIOD, on.HISTOGRAM_PERIOD))
+    if on.NORM_PERIOD or on.HISTOGRAM_PERIOD:
+        hooks.append(Parameters(on.NORM_PERIOD, on.HISTOGRAM_PERIOD))
     if on.VAL_LOSS_PERIOD:
         if val_loader is None:
             raise ConfigError("WRITERS.MONITORS.VAL_LOSS_PERIOD needs build_monitors' val_loader")

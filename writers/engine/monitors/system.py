@@ -46,8 +46,8 @@ class System(HookBase):
             "process_memory_mb": self._process.memory_info().rss / 2**20,
         }
         if gpu is not None:
-            use["gpu_memory_mb"] = torch.cuda.memory_reserved(gpu) / 2**20
-            with suppress(ImportError, RuntimeError):  # it needs nvidia-ml-py
+            with suppress(Exception):  # it needs nvidia-ml-py, whose errors have their own class
+                use["gpu_memory_mb"] = torch.cuda.memory_reserved(gpu) / 2**20
                 use["gpu_percent"] = torch.cuda.utilization(gpu)
         return use
 

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
 from writers.engine.hooks.base import HookBase, bare_model, ends_period
+from writers.events.snapshots import widened
 from writers.events.storage import buffer_of, pin
 
 
@@ -41,6 +42,7 @@ class ValidationLoss(HookBase):
             for batch in self._batches:
                 output, count = model(batch), count + 1
                 losses = {"total_loss": output} if isinstance(output, torch.Tensor) else output
+                losses = {name: widened(loss) for name, loss in losses.items()}
                 parts = losses if len(losses) > 1 else {}
                 for name, loss in {"total_loss": sum(losses.values()), **parts}.items():
                     sums[name] = sums.get(name, 0) + loss

@@ -9,7 +9,7 @@ import numpy as np
 
 from writers.checks import whole_number
 from writers.events.media.base import Content, Info
-from writers.events.snapshots import MAX_EVENT_MB, Snapshot, is_tensor, numeric, on_device
+from writers.events.snapshots import MAX_EVENT_MB, Snapshot, is_tensor, numeric, on_device, size_of
 
 MAX_BINS = 100_000
 _CHUNK = 1 << 22  # values binned at a time, which bounds the scratch memory
@@ -45,7 +45,7 @@ class Histogram(Content):
             super().__init__(nbytes=32 * bins)
             return
         data = numeric(values)
-        if data.nbytes and (on_device(data) or data.nbytes > MAX_EVENT_MB << 20):
+        if (size := size_of(data)) and (on_device(data) or size > MAX_EVENT_MB << 20):
             # Only the bins leave the device, and a huge array is never copied.
             summary = _summarise_tensor if is_tensor(data) else _summarise_array
             data, self._binned = summary(data.reshape(-1), bins), True
@@ -103,5 +103,9 @@ def _summarise_tensor(data: Any, bins: int) -> Any:
         total, squares = total + chunk.sum(), squares + chunk.square().sum()
         place = ((chunk / 2 - low / 2) / (high / 2 - low / 2) * bins).nan_to_num(0)
         slot = (place.clamp(0, bins - 1).long() + 1) * finite  # slot 0 counts the non-finite
-        counts = counts.index_add(0, slot, torch.ones_like(chunk))
+        if torch.are_deterministic_algorithms_enabled():  # where `index_add` checks its indices
+            edges = torch.arange(bins + 2, device=data.device)
+            counts = counts + torch.searchsorted(slot.sort().values, edges).diff()
+        else:
+            counts = counts.index_add(0, slot, torch.ones_like(chunk))
     return torch.cat([torch.stack([low, high, total, squares]), counts])

@@ -5,7 +5,7 @@ from typing import Any
 from writers.events.media import pixels
 from writers.events.media.base import Content, Info
 from writers.events.media.overlays import Boxes, Masks
-from writers.events.snapshots import Snapshot, check_size, numeric
+from writers.events.snapshots import Snapshot, check_size, numeric, size_of
 
 MAX_BATCH = 1024
 
@@ -41,7 +41,7 @@ def unbatch(images: Any, captions: Any) -> list[tuple[Any, Any]]:
             raise ValueError(f"needs NCHW, NHWC, NHW or a list, not shape {tuple(images.shape)}")
     if len(images) > MAX_BATCH:
         raise ValueError(f"{len(images):,} images are over the limit of {MAX_BATCH:,} for one put")
-    check_size(sum(getattr(image, "nbytes", 0) for image in images))
+    check_size(sum(map(size_of, images)))
     captions = [None] * len(images) if captions is None else captions
     if isinstance(captions, str) or len(captions) != len(images):
         raise ValueError(f"captions must be a list of {len(images)}, one for each image")

@@ -23,7 +23,9 @@ def is_pil(value: object) -> bool:
 def from_pil(image: Any) -> np.ndarray:
     """As CHW or HW, which can't be taken for another layout."""
     if image.mode not in ("1", "L", "RGB", "RGBA", "F", "I", "I;16"):
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        in_palette = image.mode == "P" and image.palette.mode == "RGBA"
+        has_alpha = in_palette or image.mode in ("LA", "La", "PA", "RGBa")
+        image = image.convert("RGBA" if has_alpha or "transparency" in image.info else "RGB")
     array = np.asarray(image)
     return array.transpose(2, 0, 1) if array.ndim == 3 else array
 

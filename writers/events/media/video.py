@@ -8,7 +8,7 @@ import numpy as np
 
 from writers.events.media import pixels
 from writers.events.media.base import Content, Info
-from writers.events.snapshots import Snapshot, check_size
+from writers.events.snapshots import Snapshot, check_size, size_of
 
 _MAX_FPS = 50  # browsers slow down a GIF whose frames are shorter than 20 ms
 _MAX_SIDE = 65_535
@@ -23,7 +23,7 @@ class Video(Content):
         self._fps: float = float(fps)
         self._is_list: bool = isinstance(frames, list | tuple)
         if self._is_list:
-            check_size(sum(getattr(frame, "nbytes", 0) for frame in frames))
+            check_size(sum(map(size_of, frames)))
             parts = [Snapshot(pixels.from_pil(f) if pixels.is_pil(f) else f) for f in frames]
             shapes = {part.shape for part in parts}
         else:

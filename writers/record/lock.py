@@ -1,0 +1,215 @@
+"""One writing process for a run's folder, also where the file system has no locks.
+
+`flock` on ``.lock`` settles it where it works. But a cluster's file system may refuse that call, or
+honour it within one node only. So the holder also signs ``.holder`` every two seconds, and a
+process on another node watches that file before it takes the folder.
+"""
+
+import errno
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from writers.files import patiently
+from writers.locks import Lock, in_forked_children
+from writers.notices import logger
+from writers.record.layout import RecordError
+
+_SIGN_EVERY_S = 2.0
+_WATCH_S = 10.0  # for a new signature
+_LONG_DEAD_S = 120.0  # by two nodes' clocks, which may differ
+_SETTLE_S = 0.2  # for a process that took the folder at the same moment
+
+Holder = dict[str, Any]
+
+_claims: dict[Path, "_Claim"] = {}
+_lock = Lock()
+
+
+@contextmanager
+def lock_folder(run: Path, role: str) -> Iterator[None]:
+    """Keep other processes out of a run's folder, and others with this `role` in this process."""
+    run = patiently(run.resolve)
+    with _lock:
+        claim = _claims.setdefault(run, _Claim(run))
+        if role in claim.roles:
+            raise _refusal(run, "this same process")
+        claim.roles.add(role)
+    try:
+        claim.take()  # outside the lock, which would hold back Ctrl-C
+        yield
+    finally:
+        with _lock:
+            if _claims.get(run) is claim:  # not in a forked child
+                claim.roles.remove(role)
+                if not claim.roles:
+                    _claims.pop(run).give_up()
+
+
+class _Claim:
+    def __init__(self, run: Path) -> None:
+        self.roles: set[str] = set()
+        self._run, self._path = run, run / ".holder"
+        self._me: Holder = {}
+        self._descriptor: int | None = None
+        self._has_ended, self._signing = threading.Event(), threading.Lock()
+
+    def take(self) -> None:
+        if self._me:
+            return
+        has_flock = self._flock()
+        earlier = patiently(self._read)
+        if earlier is not None and self._is_alive(earlier):
+            raise _refusal(self._run, _describe(earlier))
+        self._me = _this_process(self._run)
+        with suppress(OSError):  # a full disk must not stop the job. The thread tries again
+            patiently(self._sign)
+        if not has_flock:
+            time.sleep(_SETTLE_S)
+            if rival := patiently(self._rival):
+                raise _refusal(self._run, _describe(rival))
+        with suppress(RuntimeError):  # no thread can start at interpreter exit
+            threading.Thread(target=self._keep_signing, name="writers-lock", daemon=True).start()
+
+    def give_up(self) -> None:
+        self._has_ended.set()
+        if self._me and self._signing.acquire(timeout=_SIGN_EVERY_S):
+            with suppress(Exception):
+                if not self._rival():
+                    self._path.unlink()
+            self._signing.release()
+        self.close_descriptor()
+
+    def close_descriptor(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
+
+    def _flock(self) -> bool:
+        """Says whether the file system could lock."""
+        if sys.platform == "win32":
+            return False
+        import fcntl
+
+        try:
+            self._descriptor = os.open(self._run / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno != errno.EWOULDBLOCK:
+                return False
+            holder = patiently(self._read)
+            who = _describe(holder) if holder else "a process that has locked the file .lock"
+            raise _refusal(self._run, who) from None
+        return True
+
+    def _is_alive(self, holder: Holder) -> bool:
+        if holder.get("host") == socket.gethostname():
+            is_a_copy = holder.get("folder") != str(self._run)
+            return not is_a_copy and _birth(holder.get("pid")) == holder.get("birth", 0)
+        if time.time() - (holder.get("signed") or self._changed_at()) > _LONG_DEAD_S:
+            return False
+        logger.warning(
+            f"{self._run} was in use by {_describe(holder)}. Waiting {_WATCH_S:g} s, to see "
+            "whether that is still alive."
+        )
+        deadline = time.monotonic() + _WATCH_S
+        while time.monotonic() < deadline:
+            time.sleep(_SIGN_EVERY_S / 10)
+            if (now := patiently(self._read)) is None:
+                return False
+            if now and now != holder:
+                holder.update(now)
+                return True
+        return False
+
+    def _changed_at(self) -> float:
+        with suppress(OSError):
+            return self._path.stat().st_mtime
+        return time.time()
+
+    def _read(self) -> Holder | None:
+        """None if there is no holder. One that is in mid-signature is an empty dict."""
+        try:
+            holder = json.loads(self._path.read_bytes())
+            return holder if isinstance(holder["signed"], float) else {}
+        except (FileNotFoundError, PermissionError):
+            return None
+        except (ValueError, TypeError, KeyError):
+            return {}
+
+    def _rival(self) -> Holder | None:
+        holder = self._read()
+        return holder if holder and holder.get("token") != self._me["token"] else None
+
+    def _sign(self) -> None:
+        """In place, since a rename may be missing too."""
+        self._path.write_text(json.dumps(self._me | {"signed": time.time()}))
+
+    def _keep_signing(self) -> None:
+        first = None
+        while not self._has_ended.wait(_SIGN_EVERY_S):
+            with self._signing, suppress(Exception):
+                if self._has_ended.is_set():
+                    return
+                rival = self._rival()
+                if rival and first not in (None, rival):
+                    logger.warning(
+                        f"{self._run} has been taken by {_describe(rival)}, while this process "
+                        "gave no sign of life. Stop one of the two, or their logs will mix."
+                    )
+                    return
+                first = rival  # it may be a dead holder, which a full disk kept in place
+                self._sign()
+
+
+def _this_process(run: Path) -> Holder:
+    return {
+        "token": os.urandom(8).hex(),
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "birth": _birth(os.getpid()),
+        "job": os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID"),
+        "folder": str(run),
+        "since": time.strftime("%Y-%m-%d %H:%M:%S"),
+    }
+
+
+def _birth(pid: Any) -> float | None:
+    """When a live process of this machine started. A process id alone may have been used again."""
+    import psutil
+
+    with suppress(psutil.Error, TypeError, ValueError):
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return process.create_time()
+    return None
+
+
+def _describe(holder: Holder) -> str:
+    if not holder:
+        return "an unknown process"
+    job = f"job {holder['job']}, " if holder.get("job") else ""
+    return f"process {holder.get('pid')} on {holder.get('host')} ({job}since {holder.get('since')})"
+
+
+def _refusal(run: Path, who: str) -> RecordError:
+    return RecordError(
+        f"Another run is writing to {run}: {who}. Stop it, or choose another folder."
+    )
+
+
+def _forget_in_child() -> None:
+    """Or a data loader's worker that outlives a kill would keep the lock."""
+    while _claims:
+        _claims.popitem()[1].close_descriptor()
+
+
+in_forked_children(_forget_in_child)
