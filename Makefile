@@ -51,6 +51,7 @@ test-package:
 
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) --ignore tests/test_docs.py $(ARGS)
+	$(LOWEST)/bin/python -m pytest -n 3 tests/services/test_*_server.py $(ARGS)
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine

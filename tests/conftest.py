@@ -5,6 +5,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.servers import free_port
 from writers.run import exits
 
 settings.register_profile(
@@ -20,6 +21,7 @@ def _no_network(tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         del os.environ[name]
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+    os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{free_port()}"  # some ask it even offline
     for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         os.environ[f"WANDB_{name}"] = str(home)
     os.environ.update(WANDB_CONSOLE="off", NETRC=str(home / "netrc"), OMP_NUM_THREADS="1")

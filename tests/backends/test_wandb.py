@@ -2,10 +2,11 @@ import argparse
 
 import numpy as np
 import pytest
-import wandb
 
+import wandb
 from tests.support.processes import run_code
 from tests.support.readers import read_wandb, wandb_runs
+from tests.support.versions import needs
 from writers import EventStorage, WandbWriter, get_cfg, open_run, setup_wandb
 
 
@@ -76,7 +77,7 @@ def test_a_crash_ends_the_run_as_failed(tmp_path, closer):
     [
         ({"projet": "a"}, "Did you mean project"),
         ({"mode": "ofline"}, "offline"),
-        ({"id": "a/b"}, "ID"),
+        pytest.param({"id": "a/b"}, "ID", marks=needs("wandb", "0.32", "check of the id")),
     ],
 )
 def test_a_bad_argument_fails_at_construction(arguments, message):
@@ -115,8 +116,8 @@ def test_a_row_that_wandb_refuses_costs_no_other(tmp_path, monkeypatch, warnings
             raise ValueError("no")
         real(run, row, **options)
 
-    real = wandb.Run.log
-    monkeypatch.setattr(wandb.Run, "log", log)
+    real = wandb.sdk.wandb_run.Run.log
+    monkeypatch.setattr(wandb.sdk.wandb_run.Run, "log", log)
     with EventStorage() as storage, WandbWriter(dir=tmp_path):
         storage.put_scalar("before", 1)
         storage.put_text("refused", "text")

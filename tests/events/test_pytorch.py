@@ -13,7 +13,7 @@ from tests.support.devices import Unreadable, on_device
 from tests.support.plain_backends import InMemory
 from tests.support.processes import run_code
 from tests.support.training import Line, make_trainer
-from tests.support.versions import needs_compile
+from tests.support.versions import needs, needs_compile
 from tests.support.writers import Collector
 from writers import EventStorage, engine, open_run, read_run
 from writers.engine.losses import put_losses
@@ -32,7 +32,9 @@ PUTS = [
 
 
 @needs_compile
-@pytest.mark.parametrize(("put", "dynamic"), list(zip(PUTS, [None, True, None, True, True], strict=True)))
+@pytest.mark.parametrize(
+    ("put", "dynamic"), list(zip(PUTS, [None, True, None, True, True], strict=True))
+)
 def test_a_compiled_model_puts_and_is_not_compiled_again(tmp_path, put, dynamic):
     code = f"""
         import sys, torch, writers
@@ -100,6 +102,7 @@ def deterministic():
     torch.use_deterministic_algorithms(False)
 
 
+@needs("torch", "2.0", "dispatch mode for tensor subclasses")
 def test_deterministic_mode_bins_with_no_scatter(deterministic):
     """In that mode, CUDA does each of these by a sort that checks its indices on the host."""
     operations = []

@@ -123,7 +123,7 @@ def test_the_picker_reads_no_device_value_as_it_accumulates():
     pick = ScalarPicker(outputs={"loss": 0})
     for _ in range(2):
         pick.update(None, (torch.ones(1, device="meta"),))
-    with pytest.raises(RuntimeError, match="meta"):
+    with pytest.raises(RuntimeError, match=r"(?i)meta"):
         pick.means()
 
 

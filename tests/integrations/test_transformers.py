@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import torch
 import transformers
@@ -29,9 +31,10 @@ class Crash(transformers.TrainerCallback):
 
 def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
     steps = {"max_steps": 20, "logging_steps": 2, "eval_steps": 5, "save_steps": 10}
-    args = transformers.TrainingArguments(
-        str(tmp_path), eval_strategy="steps", report_to=[], use_cpu=True, disable_tqdm=True, **steps
-    )
+    known = inspect.signature(transformers.TrainingArguments).parameters
+    steps["eval_strategy" if "eval_strategy" in known else "evaluation_strategy"] = "steps"
+    steps["use_cpu" if "use_cpu" in known else "no_cuda"] = True
+    args = transformers.TrainingArguments(str(tmp_path), report_to=[], disable_tqdm=True, **steps)
     callbacks = [WritersCallback(backends=["json", "tensorboard", "record"]), Crash()]
 
     def make_trainer(attempt):

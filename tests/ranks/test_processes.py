@@ -5,6 +5,7 @@ import torch
 
 from tests.support.processes import TRAIN_NET, run_python, run_ranks
 from tests.support.readers import read_json, read_wandb, wandb_runs
+from tests.support.servers import free_port
 from writers import read_run
 
 
@@ -60,9 +61,10 @@ def test_a_dead_or_slow_rank_stalls_nobody_and_is_named(tmp_path, trouble):
 
 
 def test_torchrun_trains_with_ddp_and_resumes(tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", "--master_addr=127.0.0.1"]
+    torchrun.append(f"--master_port={free_port()}")
     options = ["OUTPUT_DIR", tmp_path, "MODEL.CHANNELS=4", "SOLVER.CHECKPOINT_PERIOD=30"]
-    run_python(*torchrun, "--nproc-per-node=2", TRAIN_NET, *options, "SOLVER.MAX_ITER=60")
+    run_python(*torchrun, "--nproc_per_node=2", TRAIN_NET, *options, "SOLVER.MAX_ITER=60")
     whole = torch.load(tmp_path / "model_final.pth")["model"]
     (tmp_path / "last_checkpoint").write_text("model_0000029.pth")
     output = run_python(TRAIN_NET, "--num-gpus=2", "--resume", *options, "SOLVER.MAX_ITER=60")

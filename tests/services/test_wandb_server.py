@@ -26,6 +26,7 @@ with writers.open_run(folder, {backends}, 5, start, cfg={{"WANDB": {section}}}) 
 """
 STEPS = list(range(4, 40, 5))
 needs_offline_resume = needs("wandb", "0.32", "offline resume")
+needs_a_quick_login = needs("wandb", "0.32", "login that gives up quickly")
 
 
 @pytest.fixture
@@ -164,7 +165,7 @@ def test_the_record_makes_up_for_wandbs_buffer(tmp_path):
     assert read_wandb(tmp_path).steps("x") == [*STEPS, 44]
 
 
-@pytest.mark.parametrize("failure", [401, 503])
+@pytest.mark.parametrize("failure", [401, pytest.param(503, marks=needs_a_quick_login)])
 def test_a_wrong_key_or_a_server_that_is_down_means_one_message_and_offline(
     tmp_path, server, failure
 ):

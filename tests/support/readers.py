@@ -7,11 +7,16 @@ import json
 import shutil
 import struct
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
+
+from tests.support.processes import wait_until
+from tests.support.versions import needs_a_prompt_wandb
 
 
 @dataclass
@@ -120,8 +125,16 @@ def _nest(items):
     return tree
 
 
+def _open_in_children():
+    with suppress(psutil.Error):
+        return {file.path for child in psutil.Process().children() for file in child.open_files()}
+    return set()
+
+
 def wandb_runs(folder):
-    files = Path(folder).glob("wandb/*run-*/run-*.wandb")
+    files = list(Path(folder).glob("wandb/*run-*/run-*.wandb"))
+    if needs_a_prompt_wandb.args[0]:  # then `finish` returns before its helper has closed the file
+        wait_until(lambda: not set(map(str, files)) & _open_in_children(), 10)
     return [WandbRun(file) for file in sorted(files, key=lambda file: file.stat().st_mtime_ns)]
 
 
@@ -175,7 +188,9 @@ def read_mlflow(folder, store=None):
             (name, m.step, m.value) for m in client.get_metric_history(run.info.run_id, name)
         ]
     with tempfile.TemporaryDirectory() as copy:
-        media = Path(client.download_artifacts(run.info.run_id, "", copy), "media")
+        media = Path(copy, "media")
+        if client.list_artifacts(run.info.run_id):
+            client.download_artifacts(run.info.run_id, "media", copy)
         for file in (path for path in media.rglob("*") if path.is_file()):
             key = str(file.parent.relative_to(media)), int(file.stem.split("_")[0])
             if file.suffix == ".png":

@@ -20,6 +20,12 @@ from tests.support.processes import wait_until
 from tests.support.readers import Shown, decode
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class TensorBoard:
     """`fast` picks the Rust reader, which is the default; otherwise it is the Python one."""
 
@@ -89,9 +95,7 @@ class TensorBoard:
 @contextmanager
 def serving(module, *arguments, cwd=None):
     """Run a server that takes --host and --port, and yield its port."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", module, *arguments, "--host", "127.0.0.1", "--port", str(port)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with tempfile.NamedTemporaryFile("w+") as log:

@@ -95,7 +95,7 @@ class WandbServer(ThreadingHTTPServer):
         name = variables.get("name") or variables["id"]
         self.runs.setdefault(name, Run())
         bucket = {"id": name, "name": name, "displayName": name, "project": _PROJECT}
-        return {"upsertBucket": {"bucket": bucket}}
+        return {"upsertBucket": {"bucket": bucket, "inserted": True}}
 
     def on_RunResumeStatus(self, variables):
         bucket = None

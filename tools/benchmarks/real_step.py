@@ -65,8 +65,9 @@ def _detectron2(folder: str) -> Iterator[Logger]:
 
 @contextmanager
 def _summary_writer_and_wandb(folder: str) -> Iterator[Logger]:
-    import wandb
     from torch.utils.tensorboard import SummaryWriter
+
+    import wandb
 
     image, layers = _media()
 

@@ -74,9 +74,9 @@ def draw(loaded: list[Curves], names: list[str]) -> Any:
     if has_non_finite:
         legend.append(("not finite", Line2D([], [], color="grey", marker="x", linestyle="")))
     lines = [line for _, line in legend]
-    box = figure.legend(
-        lines, ["."] * len(lines), loc="outside upper center", ncols=4, frameon=False
-    )
+    box = figure.legend(lines, ["."] * len(lines), loc="upper center", ncols=4, frameon=False)
+    share = (0.15 + 0.22 * math.ceil(len(lines) / 4)) / figure.get_figheight()
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - min(share, 0.5)))
     for text, (label, _) in zip(box.get_texts(), legend, strict=True):
         text.set(text=label, parse_math=False)  # `legend` itself would hide "_name"
     return figure

@@ -32,11 +32,15 @@ def join_ranks(buffer: Buffer, label: str) -> Side | None:
     store = dist.distributed_c10d._get_default_store()  # noqa: SLF001
     # A client of its own, since a wait of the training thread blocks the one that they would share.
     store = dist.PrefixStore(prefix, store.clone() if hasattr(store, "clone") else store)
-    if not (hasattr(store, "check") and hasattr(store, "multi_get")):
-        store = _OlderStore(store)
+    store = complete(store)
     poll_s = max(0.02, size / 5000)  # all ranks together poll at most 5,000 times a second
     rank = get_rank()
     return Sender(buffer, store, rank, poll_s) if rank else Gatherer(buffer, store, size, poll_s)
+
+
+def complete(store: Any) -> Any:
+    """A store that has every call that the ranks need."""
+    return store if hasattr(store, "check") and hasattr(store, "multi_get") else _OlderStore(store)
 
 
 class _OlderStore:

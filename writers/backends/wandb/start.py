@@ -125,6 +125,11 @@ def start(arguments: Arguments, has_others: bool, stays_online: bool = False) ->
 def _init(arguments: Arguments) -> Any:
     import wandb
 
+    release = [int(part) for part in re.findall(r"\d+", wandb.__version__)[:3]]
+    if release < [0, 19, 6] and setting(arguments, "mode") != "online":
+        # Or each table would ask the server for its version, for as long as that is out of reach.
+        settings = {"allow_offline_artifacts": False} | arguments["settings"]
+        arguments = arguments | {"settings": settings}
     try:
         return wandb.init(**arguments)
     finally:
