@@ -166,8 +166,8 @@ def sync_file(file: IO[Any]) -> None:
 def replacing(path: PathLike, mode: str = "wb", durable: bool = True) -> Iterator[IO[Any]]:
     """Open a file that replaces `path` only once it is whole and, if `durable`, on disk."""
     target = Path(path)
-    # TensorBoard would load a draft with "tfevents" in its name.
-    draft = target.with_name(f".{target.name.replace('tfevents', 'tf')}.draft")
+    draft = _draft(target)
+    finish_replacing(target)
     try:
         with open(draft, mode, encoding=None if "b" in mode else "utf-8") as file:
             yield file
@@ -178,24 +178,51 @@ def replacing(path: PathLike, mode: str = "wb", durable: bool = True) -> Iterato
         with suppress(OSError):
             draft.unlink()
         raise
-    move(draft, target)
+    if not _renamed(draft, target):
+        _mark(target).touch()
+        finish_replacing(target)
+
+
+def finish_replacing(path: Path) -> None:
+    """Where there is no rename, an error or a kill may have cut short the copy of a whole draft."""
+    if _mark(path).exists():
+        _copy(_draft(path), path)
+        _mark(path).unlink()
+        _draft(path).unlink()
+
+
+def _draft(path: Path) -> Path:
+    """TensorBoard would load one with "tfevents" in its name."""
+    return path.with_name(f".{path.name.replace('tfevents', 'tf')}.draft")
+
+
+def _mark(path: Path) -> Path:
+    """It says that the draft is whole."""
+    return _draft(path).with_suffix(".whole.draft")
 
 
 def move(source: Path, target: Path) -> None:
     """Rename or, on a mount that can't, copy. If this fails, `source` is still whole."""
+    if _renamed(source, target):
+        return
+    if source.is_dir():
+        shutil.copytree(source, target, True, copy_function=_copy, dirs_exist_ok=True)
+        shutil.rmtree(source)
+    else:
+        _copy(source, target)
+        source.unlink()
+
+
+def _renamed(source: Path, target: Path) -> bool:
     try:
         os.replace(source, target)
     except OSError as error:
         if not os.path.lexists(source) and target.exists():
-            return  # NFS may report a failure for a rename that it has made
+            return True  # NFS may report a failure for a rename that it has made
         if error.errno not in _NO_RENAME:
             raise
-        if source.is_dir():
-            shutil.copytree(source, target, True, copy_function=_copy, dirs_exist_ok=True)
-            shutil.rmtree(source)
-        else:
-            _copy(source, target)
-            source.unlink()
+        return False
+    return True
 
 
 def _copy(source: PathLike, target: PathLike) -> None:
@@ -210,6 +237,7 @@ Edit = tuple[bytes, bytes, bytes]  # a piece of a file, what takes its place, an
 
 def revise(path: Path, edits: Iterable[Edit], aside: Path) -> None:
     """Apply edits that cover the whole file. One that needs no change is left untouched."""
+    finish_replacing(path.resolve())
     with ExitStack() as stack:
         draft, unchanged = None, 0
         for original, kept, removed in edits:

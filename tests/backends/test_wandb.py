@@ -170,3 +170,23 @@ def test_sync_tensorboard_gets_a_warning_unless_we_log_to_wandb(tmp_path, backen
 def test_a_settings_object_is_taken(tmp_path):
     WandbWriter(dir=tmp_path, settings=wandb.Settings(run_notes="mine")).close()
     assert wandb_runs(tmp_path)[0].info.notes == "mine"
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_our_rows_cost_the_user_no_row_and_split_no_step(tmp_path, is_ours):
+    own = None if is_ours else wandb.init(dir=tmp_path)
+    with EventStorage() as storage, WandbWriter(dir=tmp_path) as writer:
+        storage.define("x", reduce="all")
+        for step in range(12):
+            wandb.log({"a": step}, step=step)
+            wandb.log({"b": step}, step=step)
+            for value in range(3 if step == 2 else 0):
+                storage.put_scalar("x", value)
+                writer.write()
+                writer.flush(0.5)
+            storage.step()
+        wandb.log({"c": 1}, step=20)
+    own and own.finish()
+    rows = wandb_runs(tmp_path)[0].rows
+    assert [(row["a"], row["b"]) for row in rows if "a" in row] == [(n, n) for n in range(12)]
+    assert [row["x"] for row in rows if "x" in row] == [0, 1, 2] and rows[-1]["_step"] == 20

@@ -1,5 +1,6 @@
 """File systems that lack locks, fsync or rename, and jobs that move from node to node."""
 
+import errno
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ import pytest
 
 from tests.support.processes import ROOT, run_code, start_code, wait_until
 from tests.support.readers import read_json, read_mlflow, read_tensorboard, read_wandb
-from writers import read_run
+from writers import files, open_run, read_run
 
 NODE = """
 import errno, fcntl, os, socket, sys, time, writers, writers.record.lock as lock
@@ -163,3 +164,48 @@ def test_a_resume_on_a_full_disk_starts_and_catches_up(tmp_path):
     history = [(step, 0) for step in range(10)] + [(step, 10) for step in range(14, 30, 5)]
     assert read_json(tmp_path).series("x") == read_tensorboard(tmp_path).series("x") == history
     assert len(read_run(tmp_path).scalars()) == 30
+
+
+@pytest.mark.parametrize("backend", ["json", "tensorboard"])
+def test_with_no_rename_a_copy_that_fails_is_finished(tmp_path, monkeypatch, backend):
+    def attempt(start, stop):
+        with open_run(tmp_path, [backend], 1, start) as storage:
+            for step in range(start, stop):
+                storage.put_scalar("x", step)
+                storage.step()
+
+    def copy(source, target):
+        if not failures and ("metrics" in target.name or "tfevents" in target.name):
+            failures.append(target.write_bytes(b""))
+            raise OSError(errno.EIO, "for a moment")
+        real(source, target)
+
+    def refuse(*paths):
+        raise OSError(errno.ENOTSUP, "no rename")
+
+    attempt(0, 30)
+    failures, real = [], files._copy  # noqa: SLF001
+    monkeypatch.setattr(os, "replace", refuse)
+    monkeypatch.setattr(files, "_copy", copy)
+    attempt(20, 25)
+    read = read_json if backend == "json" else read_tensorboard
+    assert failures and read(tmp_path).steps("x") == list(range(25))
+    assert not list(tmp_path.glob(".*.draft"))
+
+
+def test_a_signature_that_is_left_over_does_not_lock_out_its_own_process(tmp_path):
+    with open_run(tmp_path, ["record"]):
+        signature = (tmp_path / ".holder").read_bytes()
+    (tmp_path / ".holder").write_bytes(signature)
+    with open_run(tmp_path, ["record"], start_iter=1) as storage:
+        storage.put_scalar("x", 1)
+    assert len(read_run(tmp_path).scalars()) == 1
+
+
+def test_a_suspended_job_also_learns_of_a_taker_that_has_come_and_gone(tmp_path):
+    first = holding(tmp_path, "node1", 0, "ENOSYS")
+    first.process.send_signal(signal.SIGSTOP)
+    on_node(tmp_path, "node2", 20, "ENOSYS").finish()
+    first.process.send_signal(signal.SIGCONT)
+    assert wait_until(lambda: "has been used by another process" in first.output)
+    first.process.kill()

@@ -116,3 +116,22 @@ def test_mlflows_own_settings_say_where_a_run_goes(tmp_path, proxy, how):
     run = mlflow_run(tmp_path, proxy.url)[1]
     assert (run.info.experiment_id, run.data.metrics) == (experiment, {"x": 1})
     assert (run.info.run_id == given) == ("RUN_ID" in how)
+
+
+@pytest.mark.parametrize("key", ["TRACKING_URI", "RUN_ID"])
+def test_the_active_run_is_joined_and_left_open_also_if_it_is_named(tmp_path, proxy, key):
+    with mlflow.start_run(experiment_id="0") as own:
+        section = {key: proxy.url if key == "TRACKING_URI" else own.info.run_id}
+        with open_run(tmp_path, ["mlflow"], cfg={"WRITERS": {"MLFLOW": section}}) as storage:
+            storage.put_scalar("AP:50", 1)
+        run = mlflow.get_run(own.info.run_id)
+    assert run.info.status == "RUNNING" and list(run.data.metrics.values()) == [1]
+
+
+def test_a_run_that_was_deleted_is_made_anew_at_a_resume(tmp_path, proxy, warnings):
+    train(tmp_path)
+    client, run = mlflow_run(tmp_path, proxy.url)
+    client.delete_run(run.info.run_id)
+    train(tmp_path, start=20)
+    assert_whole(tmp_path, proxy)
+    assert len(warnings) == 1 and "so a new one starts" in warnings[0]

@@ -125,15 +125,16 @@ def test_sync_delivers_what_an_outage_kept_back(s3, tmp_path):
     s3.assert_has(points(0, 10) + points(10, 50))
 
 
-@pytest.mark.parametrize("fault", [None, 503])
-def test_rows_that_are_there_already_stay_before_the_new_ones(s3, fault):
-    s3.files.pipe(f"{s3.url}/metrics.json", b'{"iteration": 7, "x": 7}\n')
+@pytest.mark.parametrize(("fault", "end"), [(None, b"\n"), (503, b"\n"), (503, b"")])
+def test_rows_that_are_there_already_stay_before_the_new_ones(s3, fault, end, warnings):
+    s3.files.pipe(f"{s3.url}/metrics.json", b'{"iteration": 7, "x": 7}' + end)
     s3.proxy.fault = fault
     with EventStorage() as storage, JSONWriter(f"{s3.url}/metrics.json"):
         storage.put_scalar("x", 0)
         assert storage.flush() == (fault is None)
         s3.proxy.fault = None
     assert read_json(s3.copy()).scalars == [("x", 7, 7), ("x", 0, 0)]
+    assert any("will mix" in message for message in warnings)
 
 
 @pytest.mark.parametrize("ending", ["pass", "1 / 0"])

@@ -236,3 +236,15 @@ def test_a_late_value_does_not_become_the_summary(tmp_path, server, is_resume):
     run_code(code, tmp_path, env=server.env)
     assert only_run(server).read().steps("AP") == [9, 39]
     assert only_run(server).summary["AP"] == 39
+
+
+@needs_a_prompt_wandb
+def test_with_no_record_a_resume_names_the_rows_that_a_kill_kept_back(tmp_path, server):
+    each = f"step == 1 and wait_for('outage')\n{KILL}"
+    job = launch(tmp_path, env=server.env, each=each, record=False)
+    wait_until(lambda: "waiting for" in job.output)
+    server.failure = 503
+    (tmp_path / "outage").touch()
+    assert "flushed: True" in job.finish(-signal.SIGKILL)
+    server.failure = None
+    assert "To upload them: wandb sync" in train(tmp_path, 40, 45, env=server.env, record=False)

@@ -15,7 +15,16 @@ from typing import Any
 
 from writers.backends.lines import as_lines
 from writers.backends.remote import Store, Uploading
-from writers.files import AppendFile, Edit, PathLike, if_possible, is_url, revise, writable_folder
+from writers.files import (
+    AppendFile,
+    Edit,
+    PathLike,
+    finish_replacing,
+    if_possible,
+    is_url,
+    revise,
+    writable_folder,
+)
 from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
@@ -56,6 +65,8 @@ class JSONBackend(Backend):
 
     def open(self, resuming: bool) -> None:
         self.close(False)
+        for path in (self._path, beside(self._path)):
+            finish_replacing(path.resolve())
         if not _is_a_log(self._path):
             logger.warning(f"{self._path} isn't a log, so the rows go to {beside(self._path)}.")
             self._path = beside(self._path)

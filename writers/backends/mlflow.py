@@ -14,13 +14,16 @@ from typing import Any
 from writers.backends.names import shorten
 from writers.events.media.base import Media
 from writers.files import PathLike, replacing, writable_folder
-from writers.notices import describe
+from writers.notices import describe, logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point
 
 _RUN_ID_FILE, _ARTIFACTS = "mlflow-run-id", "mlflow-artifacts"
 _MAX_METRICS, _MAX_PARAMS, _MAX_NAME_BYTES, _MAX_PARAM_LENGTH = 1000, 100, 250, 6000
 _REFUSALS = (400, 413, 414, 415, 422)  # of what was sent. A 401 or a 404 may pass
+
+# MLFLOW_RUN_ID names one run, as in MLflow's client. It stays set, for the user's own calls.
+_used_up: set[str] = set()
 
 
 class MLflowBackend(Backend):
@@ -41,17 +44,25 @@ class MLflowBackend(Backend):
         self._run_id, self._run_name, self._is_ours = run_id, run_name, True
         # `mlflow.set_experiment` comes before the variables, as in `mlflow.start_run`.
         chosen = getattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+        active = mlflow.active_run()
+        if tracking_uri and tracking_uri != mlflow.get_tracking_uri():
+            chosen = active = None  # they are of another store
         named = None if chosen else os.environ.get("MLFLOW_EXPERIMENT_NAME")
         self._experiment = experiment_name or named
         self._given_experiment_id = chosen or os.environ.get("MLFLOW_EXPERIMENT_ID")
         self._own_store: Path | None = None
         self._is_open = False
+        self._takes_colons = hasattr(mlflow.utils.validation, "validate_param_and_metric_name")
         self._folder = writable_folder(dir) if dir else None
-        if not tracking_uri and not run_id and (active := mlflow.active_run()):
+        variable = os.environ.get("MLFLOW_RUN_ID")
+        if active and run_id in (None, active.info.run_id):
             self._run_id, self._is_ours = active.info.run_id, False
-        elif not run_id and (variable := os.environ.pop("MLFLOW_RUN_ID", None)):
-            self._run_id = variable  # MLflow's own client also uses it up
-        elif self._folder and not (tracking_uri or chosen or mlflow.is_tracking_uri_set()):
+        elif not run_id and variable and variable not in _used_up:
+            self._run_id = variable
+            _used_up.add(variable)
+        elif self._folder and not (
+            tracking_uri or self._given_experiment_id or mlflow.is_tracking_uri_set()
+        ):
             self._own_store = self._folder / "mlflow.db"
             tracking_uri = f"sqlite:///{self._own_store}"
             self._experiment = self._experiment or "runs"  # "Default" keeps its files in the cwd
@@ -71,7 +82,7 @@ class MLflowBackend(Backend):
             _follow_a_move(self._own_store)
         marker = self._folder and self._folder / _RUN_ID_FILE
         if self._run_id is None and resuming and marker and marker.exists():
-            self._run_id = marker.read_text().strip()
+            self._run_id = self._if_still_there(marker.read_text().strip())
         if self._run_id is None:
             run = self._client.create_run(self._experiment_id(), run_name=self._run_name)
             self._run_id = run.info.run_id
@@ -80,6 +91,18 @@ class MLflowBackend(Backend):
             with replacing(marker, "w") as file:
                 file.write(self._run_id)
         self._is_open = True
+
+    def _if_still_there(self, run_id: str) -> str | None:
+        from mlflow import MlflowException
+
+        try:
+            if self._client.get_run(run_id).info.lifecycle_stage == "active":
+                return run_id
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+        logger.warning(f"MLflow no longer has this folder's run, {run_id}, so a new one starts.")
+        return None
 
     def _experiment_id(self) -> str:
         if not self._experiment:
@@ -149,6 +172,7 @@ class MLflowBackend(Backend):
         """Letters, digits and ``_-. :``, in a normal relative path."""
         parts = [part if part.strip(".") else "_" for part in name.split("/")]
         legal = re.sub(r"[^\w./ :-]|^\.(?=\.)", "_", "/".join(parts))
+        legal = legal if self._takes_colons else legal.replace(":", "_")
         return shorten(legal, _MAX_NAME_BYTES, "-", name)
 
     def is_refusal(self, error: Exception) -> bool:

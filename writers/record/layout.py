@@ -10,7 +10,7 @@ from writers.notices import logger
 VERSION = 2
 _FORMAT = "event-writers record"
 _OWN_NAMES = re.compile(
-    r"\.?(manifest\.json|attempt-\d+\.(arrows|json)|seen-[0-9a-f]{8})(\.draft)?|media|cache"
+    r"\.?(manifest\.json|attempt-\d+\.(arrows|json)|seen-[0-9a-f]{8})(\.whole)?(\.draft)?|media|cache"
 )
 
 

@@ -83,9 +83,16 @@ class _Claim:
         if self._me and self._signing.acquire(timeout=_SIGN_EVERY_S):
             with suppress(Exception):
                 if not self._rival():
-                    self._path.unlink()
+                    self._unlink()
             self._signing.release()
         self.close_descriptor()
+
+    def _unlink(self) -> None:
+        """Or other processes of this node would be refused for as long as this one lives."""
+        for delay in (0.05, 0.2, 0.5):
+            with suppress(OSError):
+                return self._path.unlink(missing_ok=True)
+            time.sleep(delay)
 
     def close_descriptor(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -113,7 +120,10 @@ class _Claim:
     def _is_alive(self, holder: Holder) -> bool:
         if holder.get("host") == socket.gethostname():
             is_a_copy = holder.get("folder") != str(self._run)
-            return not is_a_copy and _birth(holder.get("pid")) == holder.get("birth", 0)
+            is_left_over = holder.get("pid") == os.getpid()  # `_claims` would know of a live one
+            return not (is_a_copy or is_left_over) and _birth(holder.get("pid")) == holder.get(
+                "birth", 0
+            )
         if time.time() - (holder.get("signed") or self._changed_at()) > _LONG_DEAD_S:
             return False
         logger.warning(
@@ -154,12 +164,18 @@ class _Claim:
         self._path.write_text(json.dumps(self._me | {"signed": time.time()}))
 
     def _keep_signing(self) -> None:
-        first = None
+        first, last_look = None, time.time()
         while not self._has_ended.wait(_SIGN_EVERY_S):
             with self._signing, suppress(Exception):
                 if self._has_ended.is_set():
                     return
-                rival = self._rival()
+                rival, was_away = self._rival(), time.time() - last_look > _WATCH_S
+                last_look = time.time()
+                if was_away and self._read() is None:  # the taker has come and gone
+                    logger.warning(
+                        f"{self._run} has been used by another process, while this one gave no "
+                        "sign of life. Stop this one, or their logs will mix."
+                    )
                 if rival and first not in (None, rival):
                     logger.warning(
                         f"{self._run} has been taken by {_describe(rival)}, while this process "

@@ -9,6 +9,7 @@ damaged one costs no other.
 import json
 import mmap
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,12 @@ _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 _GROUP_BYTES = 1 << 18
 _SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})( v2)?")
+# Private, since a FUSE mount may refuse a shared one. Read-only, so that it reserves no memory.
+_MAPPING: dict[str, Any] = (
+    {"access": mmap.ACCESS_READ}
+    if sys.platform == "win32"
+    else {"flags": mmap.MAP_PRIVATE, "prot": mmap.PROT_READ}
+)
 _CONTINUATION = b"\xff" * 4  # starts every Arrow message
 
 
@@ -89,8 +96,7 @@ def scan(path: Path, on_damage: Callable[[int, int], None], start: int = 0) -> I
     with open(path, "rb") as file:
         if file.seek(0, 2) <= start:
             return
-        # A private mapping, since a FUSE mount may refuse a shared one.
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as view:
+        with mmap.mmap(file.fileno(), 0, **_MAPPING) as view:
             end = searched = start  # `end` is that of the last good batch
             saw_whole_seal = False
             while seal := _SEAL.search(view, searched):

@@ -32,6 +32,7 @@ class Open(Protocol):
 
 _open: list[Open] = []
 _finalizers: list[object] = []
+_waits_at_exit: list[float] = []
 
 
 def register(thing: Open) -> None:
@@ -75,7 +76,8 @@ def close_together(
 
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-    close_everything(ending=Ending.of(error) if error else None)
+    timeout = max(CLOSE_TIMEOUT_S - sum(_waits_at_exit), min(CLOSE_TIMEOUT_S / 4, _SIGNAL_SAVE_S))
+    close_everything(timeout, Ending.of(error) if error else None)
 
 
 def _on_signal(number: int, dies: bool) -> None:
@@ -89,7 +91,9 @@ def _on_signal(number: int, dies: bool) -> None:
 
 def _before_exit() -> None:
     """Other threads may yet put, so nothing is closed."""
+    start = time.monotonic()
     _save_everything(CLOSE_TIMEOUT_S, None)
+    _waits_at_exit.append(time.monotonic() - start)
 
 
 def _save_everything(timeout: float, signal_name: str | None) -> None:

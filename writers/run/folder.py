@@ -68,7 +68,7 @@ def move_aside(run: Path, paths: Sequence[Path]) -> Path:
             move(path, target)
     numbers = [int(path.name) for path in moving.parent.iterdir() if path.name.isdecimal()]
     previous = moving.with_name(str(max(numbers, default=0) + 1))
-    patiently(lambda: move(moving, previous))
+    patiently(lambda: move(moving, previous))  # a repeat of the whole would pick another number
     return previous
 
 

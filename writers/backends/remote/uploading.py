@@ -34,7 +34,7 @@ class Uploading(Wrapper):
     """
     Args:
         make: gives the back end that writes to the local copy.
-        grows: the files that change only by an append or a rewind.
+        grows: the files of lines, which change only by an append or a rewind.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Uploading(Wrapper):
         super().__init__(make(self._local))
         self.location = store.url
         self._transfer: Future[object] | None = None
-        self._is_downloaded = False
+        self._is_downloaded = self._is_resume = False
         self._reopen: Callable[[], None] | None = None  # until the first write
         self._sent: dict[str, State] = {}
         self._taken: set[str] = set()
@@ -59,7 +59,7 @@ class Uploading(Wrapper):
 
     def open(self, resuming: bool) -> None:
         super().open(resuming)
-        self._reopen = partial(self.inner.open, resuming)
+        self._reopen, self._is_resume = partial(self.inner.open, resuming), resuming
         if not self._is_downloaded:
             wait([self._start()], _START_WAIT_S)
             self._go_on()
@@ -135,7 +135,7 @@ class Uploading(Wrapper):
         start = time.monotonic()
         while not wait([transfer], 1).done:
             if time.monotonic() - max(start, self._last_progress) > _STALLED_S:
-                raise TimeoutError(f"{self._where()}: the store hasn't answered")
+                raise TimeoutError(f"{self._where()}: one file has taken over {_STALLED_S} s")
         self._transfer = None
         if error := transfer.exception():
             raise ConnectionError(f"{self._where()}: {describe(error)}")
@@ -145,12 +145,19 @@ class Uploading(Wrapper):
     def _take_download(self) -> None:
         """What has been written meanwhile goes after what was there."""
         self.inner.close(False)  # it opens its files again at the next write
+        if _states(self._scratch) and not self._is_resume:
+            self._notices.warn_once(
+                "mix", f"Starting at step 0, but {self.location} has logs. They stay, and will mix."
+            )
         for name in _states(self._scratch).keys() - self._taken:
             theirs, ours = self._scratch / name, self._local / name
             meanwhile = ours.read_bytes() if ours.exists() else b""
             ours.parent.mkdir(exist_ok=True)
             with replacing(ours, durable=False) as file, open(theirs, "rb") as source:
                 shutil.copyfileobj(source, file)
+                if meanwhile and name in self._grows and source.tell():
+                    source.seek(-1, os.SEEK_END)
+                    file.write(b"" if source.read() == b"\n" else b"\n")  # its last line is torn
                 file.write(meanwhile)
             self._taken.add(name)
             if not meanwhile:
@@ -185,10 +192,10 @@ class Uploading(Wrapper):
             (job, future), start = item, time.monotonic()
             try:
                 end = partial(future.set_result, job())
+                pause = max(_INTERVAL_S, (time.monotonic() - start) / _MAX_SHARE)
             except BaseException as error:
-                end = partial(future.set_exception, error)
-            now = time.monotonic()
-            self._next_transfer = now + max(_INTERVAL_S, (now - start) / _MAX_SHARE)
+                end, pause = partial(future.set_exception, error), _INTERVAL_S
+            self._next_transfer = time.monotonic() + pause
             end()
 
     def _upload(self, states: dict[str, State]) -> None:

@@ -16,7 +16,7 @@ from writers.backends.remote import Store, Uploading
 from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.events.media.base import Media
-from writers.files import AppendFile, PathLike, find, is_url, writable_folder
+from writers.files import AppendFile, PathLike, find, finish_replacing, is_url, writable_folder
 from writers.notices import Notices, describe
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
@@ -86,6 +86,8 @@ class TensorboardBackend(Backend):
 
     def open(self, resuming: bool) -> None:
         self.close(False)
+        for file, _ in _event_files(self._folder):
+            finish_replacing(file.resolve())
         self._standing, self._continued = self._event_files.Standing(), set()
 
     def write(self, batch: Batch) -> None:

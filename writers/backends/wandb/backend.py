@@ -8,7 +8,7 @@ from typing import Any
 
 from writers.backends.names import shorten
 from writers.backends.wandb import session
-from writers.backends.wandb.history import Buffered, History
+from writers.backends.wandb.history import History, Unsafe
 from writers.backends.wandb.start import check_arguments
 from writers.events.names import check_name
 from writers.files import PathLike
@@ -57,6 +57,7 @@ class WandbBackend(Backend):
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0
         self._refused: list[tuple[str, int, str]] = []
+        self._refusals_told = 0
         session.backends.add(self)
 
     @classmethod
@@ -106,11 +107,15 @@ class WandbBackend(Backend):
         return name
 
     def is_refusal(self, error: Exception) -> bool:
-        return isinstance(error, Buffered)
+        return isinstance(error, Unsafe)
 
     def flush(self) -> None:
-        if self._waiting:
-            self._log_what_waits(False)
+        if self._waiting or self._refused[self._refusals_told :]:
+            if self._waiting:
+                self._log_what_waits(False)
+            told, self._refusals_told = self._refusals_told, len(self._refused)
+            if told < len(self._refused):
+                raise Unsafe(self._describe_refusals())
         elif self._history and not self._history.session.has_finished.is_set():
             self._history.wait_for_the_disk()
 
@@ -124,8 +129,11 @@ class WandbBackend(Backend):
         elif ours.is_ours and not (ours.users or ours.is_finishing):
             _finish(ours.run, failed)
         if self._refused:
-            name, step, cause = self._refused[0]
-            raise ValueError(f"W&B refused {len(self._refused)}: {name!r} at step {step}, {cause}")
+            raise ValueError(self._describe_refusals())
+
+    def _describe_refusals(self) -> str:
+        name, step, cause = self._refused[0]
+        return f"W&B refused {len(self._refused)}: {name!r} at step {step}, {cause}"
 
     def _log_what_waits(self, failed: bool) -> None:
         assert self._session

@@ -22,8 +22,8 @@ _REFUSALS = (TypeError, ValueError)
 _DISK_WAIT_S = 10
 
 
-class Buffered(RuntimeError):
-    """W&B's helper process has rows that a kill would lose."""
+class Unsafe(RuntimeError):
+    """A flush can't make every row safe, and another try wouldn't."""
 
 
 class History:
@@ -67,7 +67,7 @@ class History:
         deadline = time.monotonic() + (_DISK_WAIT_S if 0 < interval <= 1 else 0)
         while last_row(Path(self._run.dir).parent).logged_at < self._last_logged_at:
             if time.monotonic() >= deadline:
-                raise Buffered("W&B has its last rows only in memory; the record makes up for that")
+                raise Unsafe("W&B has its last rows only in memory; the record makes up for that")
             time.sleep(0.02)
 
     def _log(self, entry: Entry, batch: Batch) -> None:

@@ -17,6 +17,7 @@ from writers.backends.wandb.rows import Entry
 from writers.files import AppendFile, PathLike, find
 from writers.notices import Notices
 from writers.pipeline.batch import Point
+from writers.record.layout import attempt_numbers
 from writers.sources.metrics_file import parse_row
 
 Line = dict[str, Any]
@@ -42,6 +43,7 @@ class Ledger:
             "entity": run.entity,
         }
         self._notices = Notices()
+        self._has_record = bool(home and attempt_numbers(home))
         if not any(line.get("folder") == self._start["folder"] for line in _read(self._path)):
             self._append([self._start | {"first_row": _next_step(run)}])
 
@@ -84,9 +86,15 @@ class Ledger:
             return math.inf
         answers = [each["first_row"] for each in later if each["online"]]
         on_server = [step for step in answers if step is not None]
-        if start["online"] and on_server:
-            return min(on_server)
         folder = self._path.parent / start["folder"]
+        if start["online"] and on_server:
+            if not self._has_record and last_row(folder).step >= on_server[-1]:
+                self._notices.warn_once(
+                    folder,
+                    "The last rows of an earlier attempt never reached W&B's server, and the run "
+                    f"has no record to send them from. To upload them: wandb sync {folder}",
+                )
+            return min(on_server)
         if not folder.exists():  # ``wandb clean`` removes only what has been uploaded
             return on_server[-1] if on_server and self._start["online"] else math.inf
         end = last_row(folder).step + 1

@@ -38,7 +38,10 @@ class Session:
         self._ledger: Ledger | None = None
         self._is_shared = run.settings.mode == "shared"  # the server numbers its rows
         self._sets_steps = is_ours and not (self._is_shared or _syncs_tensorboard())
-        self._first_step = self._next_step = 0
+        self._first_step = 0
+        self._free_step = 0  # the lowest ``_step`` that W&B would still take, as far as we know
+        self._users_last: tuple[int, int] | None = None  # the step given, and the one it became
+        self._steps_lock = threading.RLock()
         if run.disabled:
             return
         _sessions[id(run)] = self
@@ -48,7 +51,7 @@ class Session:
                 TeardownHook(self.has_finished.set, TeardownStage.LATE),
             ]
         )
-        if self._sets_steps:
+        if not (self._is_shared or _syncs_tensorboard()):
             run.log = self._log_for_the_user
             if (wandb := sys.modules["wandb"]).run is run:
                 wandb.log = run.log  # type: ignore[attr-defined]
@@ -62,7 +65,7 @@ class Session:
 
     def plan(self, entries: Sequence[Entry]) -> list[tuple[int, bool]]:
         """Each row's ``_step``, and whether W&B's count must be moved on to reach it."""
-        counted = self._next_step if self._is_shared else self.run.step
+        counted = self._free_step if self._is_shared else self.run.step
         planned = []
         for entry in entries:
             step = counted
@@ -74,22 +77,33 @@ class Session:
 
     def move_to(self, step: int, is_ahead: bool) -> None:
         """Before a row. It is logged with no `step`, since W&B drops one whose step has passed."""
-        self._next_step = step + 1
-        if is_ahead and self._sets_steps:
-            self._log({}, step=step, commit=False)
+        with self._steps_lock:
+            self._free_step = max(self._free_step, step)
+            if is_ahead and self._sets_steps:
+                self._log({}, step=step, commit=False)
 
     def log(self, fields: dict[str, Any], commit: bool = True) -> None:
-        self._log(fields, commit=commit)
+        if self._users_last is None:
+            self._log(fields, commit=commit)
+            self._free_step += commit
+            return
+        self._log(fields, commit=False)  # outside the lock, which the user's calls wait for
+        if commit:
+            with self._steps_lock:
+                self._log({}, commit=True)
+                self._free_step += 1
 
     def _log_for_the_user(
         self, data: Any, step: int | None = None, commit: bool | None = None, **options: Any
     ) -> None:
         """A user who gives steps keeps ``_step`` from then on, and loses no row to ours."""
-        if step is not None:
-            self._sets_steps = False
-            if step < self._next_step:
-                step, commit, self._next_step = None, True, self._next_step + 1
-        self._log(data, step=step, commit=commit, **options)
+        with self._steps_lock:
+            if step is not None:
+                given, last = step, self._users_last
+                step = max(given, self._free_step, last[1] + (given != last[0]) if last else 0)
+                self._sets_steps, self._users_last, self._free_step = False, (given, step), step
+            self._log(data, step=step, commit=commit, **options)
+            self._free_step += step is None if commit is None else commit
 
     def _before_finish(self) -> None:
         with self.lock:
