@@ -55,9 +55,29 @@ def compare(function: str, repeats: int, **arguments: Any) -> tuple[Result, dict
     return results.pop("ours"), results
 
 
+def real_step() -> None:
+    def share(work: str, value: float, floor: float, error: str = "") -> None:
+        verdict = "met" if value <= floor else "MISSED"
+        print(f"  {work}: {value:.1%}{error}; floor {floor:.1%} {verdict}", flush=True)
+
+    ours = measure("real_step.step", library="ours", pairs=60)
+    print(f"a real step of {duration(ours['bare'])}, as shares of that time")
+    share("wall time over no logging", ours["wall"] - 1, 0.05, f" ± {ours['error']:.1%}")
+    share("in logging calls", ours["calls"], 0.025)
+    share("CPU of our other threads", ours["threads"], 0.1)
+    print(f"  the training thread not running: {ours['waits']:.1%}")
+    print(f"  CPU of W&B's own process: {ours['children']:.1%}")
+    for library in ("detectron2", "SummaryWriter with wandb.log"):
+        peer = measure("real_step.step", library=library, pairs=10)
+        wall = f"{peer['wall'] - 1:+.1%} ± {peer['error']:.1%}"
+        print(f"  {library}: wall time {wall}, in logging calls {peer['calls']:.1%}", flush=True)
+    ours, peer = (measure("real_step.five_tensors", 3, library=n) for n in ("ours", "detectron2"))
+    row("putting five tensors", "wall", ours, {"detectron2": peer}, 1)
+
+
 def scalars() -> None:
     together = compare("speed.scalars", 3, steps=4000)
-    row("put_scalars, wall time a value", "wall", *together, 5)
+    row("put_scalars, wall time a value", "wall", *together, 10)
     row("put_scalars, training thread a value", "cpu", *together, 10)
     row(
         "put_scalar, training thread a value",
@@ -87,12 +107,16 @@ def media() -> None:
 def imports() -> None:
     modules = ("writers", "detectron2.utils.events", "mmengine.visualization")
     results = {module: measure("speed.importing", module=module) for module in modules}
-    row("import", "wall", results.pop("writers"), results, 5)
+    row("import writers", "wall", results.pop("writers"), results, 10)
+    storage = measure("speed.importing", module="writers; writers.EventStorage")
+    row("the same with EventStorage, and so NumPy", "wall", storage, results)
 
 
 def ranks() -> None:
     ours, peer = (measure("speed.two_ranks", library=name) for name in ("ours", "detectron2"))
     row("two ranks, time in the loop a step", "wall", ours, {"detectron2": peer}, 10)
+    flush = measure("speed.ranks_at_period_1")
+    print(f"two ranks at period 1, the longest flush: {duration(flush['wall'])}")
     load = measure("speed.many_ranks")
     print(f"1,024 ranks, rank 0 a period: {duration(load['wall'])}, {duration(load['cpu'])} of CPU")
 
@@ -124,6 +148,31 @@ def long_runs() -> None:
     print(f"detectron2, 1,000,000 steps: memory {theirs:+.0f} MB")
 
 
+def memory() -> None:
+    for backends, period, steps, has_media in [
+        ("json", 1, 40_000, False),
+        ("json", 100, 1_500_000, False),
+        ("tensorboard", 1000, 1_000_000, False),
+        ("record", 1, 200_000, False),
+        ("json tensorboard wandb record", 20, 200_000, False),
+        ("json tensorboard record", 20, 8000, True),
+    ]:
+        options: dict[str, Any] = {"period": period, "steps": steps, "has_media": has_media}
+        run = measure("scale.memory", backends=backends.split(), **options)
+        work = f"{backends}, period {period}, {steps:,} steps{' with media' * has_media}"
+        print(f"{work}: {run['growth']:+.0f} MB, to {run['peak']:.0f} MB", flush=True)
+
+
+def odd_loads() -> None:
+    for period in (1, 20):
+        run = measure("scale.three_names", period=period)
+        print(f"period {period}: {run['bytes']:.1f} bytes a value, read in {duration(run['wall'])}")
+    run = measure("scale.changing_names")
+    print(f"10,000 new names: {duration(run['first'])} at first, {duration(run['last'])} at last")
+    flush = measure("scale.checkpoint_after_histograms")
+    print(f"a flush after 1,600 histograms: {duration(flush['wall'])}", flush=True)
+
+
 def reading() -> None:
     times = measure("scale.read_against_tensorboard", steps=20_000)
     ours, peer = ({"wall": times[key]} for key in ("ours", "theirs"))
@@ -143,9 +192,9 @@ def alerts() -> None:
 
 
 def main() -> None:
+    speed = (real_step, step, scalars, every_value, media, imports, ranks)
     parts = {
-        p.__name__: p
-        for p in (scalars, every_value, media, imports, ranks, step, reading, long_runs, alerts)
+        part.__name__: part for part in (*speed, reading, long_runs, memory, odd_loads, alerts)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

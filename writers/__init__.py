@@ -3,17 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from writers.compat.writer import EventWriter
-from writers.events.current import get_event_storage, has_event_storage
-from writers.events.storage import EventStorage
-from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
-
 if TYPE_CHECKING:
     from writers import engine as engine
     from writers import frontends as frontends
     from writers.analysis.read import read_run
     from writers.compat.background import BackgroundWriter
     from writers.compat.printer import CommonMetricPrinter
+    from writers.compat.writer import EventWriter
     from writers.compat.writers import (
         JSONWriter,
         MLflowWriter,
@@ -24,7 +20,10 @@ if TYPE_CHECKING:
     )
     from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
     from writers.config.open_run import open_run
+    from writers.events.current import get_event_storage, has_event_storage
+    from writers.events.storage import EventStorage
     from writers.pipeline.backend import Backend
+    from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
 
 __version__ = "0.1.0"
 
@@ -59,16 +58,20 @@ __all__ = [
 ]
 
 
-# Imported at first use: a model that only puts needs none of them, nor yacs or torch.
+# Each is imported at its first use, so that a program loads only what it needs.
 _MODULES = {
     "analysis.read": "read_run",
     "compat.background": "BackgroundWriter",
     "compat.printer": "CommonMetricPrinter",
+    "compat.writer": "EventWriter",
     "compat.writers": "JSONWriter MLflowWriter RecordWriter TensorboardWriter TensorboardXWriter "
     "WandbWriter",
     "config": "add_writers_config build_writers get_cfg setup_wandb",
     "config.open_run": "open_run",
+    "events.current": "get_event_storage has_event_storage",
+    "events.storage": "EventStorage",
     "pipeline.backend": "Backend",
+    "rules": "BaseRule Drop Glob IsIn Prefix Regex Replace Suffix",
 }
 _LATER = {name: module for module, names in _MODULES.items() for name in names.split()}
 

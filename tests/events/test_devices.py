@@ -14,7 +14,7 @@ from tests.support.readers import read_json, read_tensorboard
 from tests.support.training import Line, make_trainer
 from tests.support.writers import Collector
 from writers import EventStorage, engine, open_run
-from writers.events.media.histogram import Bins
+from writers.events.media.bins import Bins
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

@@ -1,6 +1,7 @@
 """torch.compile, autocast, deterministic mode and CUDA graphs. DTensors are in tests/ranks."""
 
 import ctypes
+import json
 import math
 import threading
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from tests.support.writers import Collector
 from writers import EventStorage, engine, open_run, read_run
 from writers.engine.losses import put_losses
 from writers.events import cuda_graphs
-from writers.events.media.histogram import Bins
+from writers.events.media.bins import Bins
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -70,7 +71,7 @@ def test_autocast_changes_no_value_and_no_copy(dtype):
         storage.put_scalars(a=on_device(3, dtype), b=on_device(257, dtype))
         storage.put_histogram("histogram", on_device([1, 2, 200], dtype), 2)
     assert writer.scalars == [("a", 0, 3), ("b", 0, torch.tensor(257).to(dtype).item())]
-    assert Bins.decode(writer.media[0].data) == (1, 200, 203, 40005, 0, [2, 1])
+    assert list(json.loads(writer.media[0].data).values()) == [1, 200, 203, 40005, 0, [2, 1]]
     assert Unreadable.copies_to_host == 2
 
 
@@ -118,7 +119,7 @@ def test_deterministic_mode_bins_with_no_scatter(deterministic):
         with Watch():
             storage.put_histogram("device", on_device(values), 7)
     host, device = (Bins.decode(event.data) for event in writer.media)
-    assert (host.counts, host.non_finite) == (device.counts, device.non_finite)
+    assert (*host.counts, host.non_finite) == (*device.counts, device.non_finite)
     assert operations and not [op for op in operations if "index_" in op or "scatter" in op]
 
 

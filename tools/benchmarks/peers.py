@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 PERIOD = 20
 
 
@@ -12,6 +14,12 @@ def rows(names: int, count: int = 997) -> list[dict[str, float]]:
     """Random doubles, made before any clock starts. They don't compress."""
     chance, keys = random.Random(0), [f"group_{i % 7}/metric_{i}" for i in range(names)]
     return [{key: chance.random() for key in keys} for _ in range(count)]
+
+
+def picture() -> np.ndarray:
+    """3x800x1333, with gradients and noise, so that PNG has a photograph's work to do."""
+    ramp = np.add.outer(np.arange(800), np.arange(1333)) / 10
+    return (ramp + np.random.default_rng(0).normal(20, 4, (3, 800, 1333))).astype(np.uint8)
 
 
 @contextmanager

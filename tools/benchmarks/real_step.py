@@ -4,6 +4,7 @@ Each of its thousands of small torch calls gives the interpreter lock away, so P
 other thread slows it down.
 """
 
+import gc
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -120,7 +121,7 @@ def step(folder: str, library: str, pairs: int) -> Result:
 
     def block(logger: Logger | None) -> Result:
         children, others = _cpu_of_children(), time.process_time() - time.thread_time()
-        start, calls = time.perf_counter(), 0.0
+        start, cpu, calls = time.perf_counter(), time.thread_time(), 0.0
         for number, floats in enumerate(data):
             losses = _train(rounds)
             if logger:
@@ -128,15 +129,17 @@ def step(folder: str, library: str, pairs: int) -> Result:
                 logger.log(next(steps), losses, floats, number == 0)
                 calls += time.perf_counter() - called
         wall = time.perf_counter() - start
+        waits = wall - (time.thread_time() - cpu)
         if logger:
             logger.settle()
         others = time.process_time() - time.thread_time() - others
         children = _cpu_of_children() - children
-        return {"wall": wall, "calls": calls, "threads": others, "children": children}
+        return dict(wall=wall, calls=calls, waits=waits, threads=others, children=children)
 
     steps, shares = iter(range(2**62)), []
     with LIBRARIES[library](folder) as logger:
         block(logger)  # imports the encoders
+        gc.collect()  # which those imports have made due
         for turn in range(pairs):
             order = [logger, None] if turn % 2 else [None, logger]
             logged, bare = [block(each) for each in order][:: 1 if turn % 2 else -1]

@@ -4,10 +4,11 @@ import itertools
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import writers
-from benchmarks.peers import PERIOD, json_and_tensorboard, rows
+from benchmarks.peers import PERIOD, json_and_tensorboard, picture, rows
 from writers.run.run import Run
 
 Result = dict[str, float]
@@ -37,6 +38,54 @@ def long_run(folder: str, steps: int) -> Result:
                 sizes.append(_resident())
     size = sum(path.stat().st_size for path in Path(folder, "record").iterdir())
     return {"growth": max(sizes) - sizes[0], "bytes": size / steps / 50}
+
+
+def memory(folder: str, backends: list[str], period: int, steps: int, has_media: bool) -> Result:
+    """Growth over the last three quarters of a loop that does nothing but put."""
+    sizes, image, values = [], picture()[:, :200, :200].copy(), np.arange(20_000.0)
+    with writers.open_run(folder, backends, period) as storage:
+        for step, row in zip(range(1, steps + 1), itertools.cycle(rows(50)), strict=False):
+            storage.put_scalars(**row)
+            if has_media:
+                storage.put_image("image", image)
+                storage.put_histogram("histogram", values)
+            storage.step()
+            if step % (steps // 200) == 0:
+                sizes.append(_resident())
+    return {"growth": max(sizes[50:]) - max(sizes[:50]), "peak": max(sizes)}
+
+
+def three_names(folder: str, period: int) -> Result:
+    """The record of 100,000 steps: its size, and the time to read it."""
+    with writers.open_run(folder, ["record"], period) as storage:
+        for row in itertools.islice(itertools.cycle(rows(3)), 100_000):
+            storage.put_scalars(**row)
+            storage.step()
+    size = sum(path.stat().st_size for path in Path(folder, "record").iterdir())
+    return read_one(folder) | {"bytes": size / 300_000}
+
+
+def changing_names(folder: str) -> Result:
+    """CPU time for 10,000 steps, each with a new name: at the start, and after 90,000."""
+    costs = []
+    with writers.open_run(folder, ["json"]) as storage:
+        for block in range(10):
+            start = time.process_time()
+            for number in range(10_000):
+                storage.put_scalar(f"sample_{block}_{number}", 1.0)
+                storage.step()
+            storage.flush()
+            costs.append(time.process_time() - start)
+    return {"first": costs[0], "last": costs[-1]}
+
+
+def checkpoint_after_histograms(folder: str) -> Result:
+    with writers.open_run(folder, ["record"]) as storage:
+        for number in range(1600):
+            storage.put_histogram(f"layer_{number % 160}", [1.0, 2.0])
+        start = time.perf_counter()
+        storage.flush()
+        return {"wall": time.perf_counter() - start}
 
 
 def detectron2_memory(folder: str, steps: int) -> Result:

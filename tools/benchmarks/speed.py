@@ -9,11 +9,10 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 
 import writers
-from benchmarks.peers import PERIOD, json_and_tensorboard, rows
+from benchmarks.peers import PERIOD, json_and_tensorboard, picture, rows
 from writers.events.storage import buffer_of
 from writers.run.run import Run
 
@@ -69,12 +68,6 @@ def every_value(folder: str, library: str, steps: int) -> Result:
         if library == "SummaryWriter"
         else result | {"cpu": (time.thread_time() - cpu) / steps / 50}
     )
-
-
-def picture() -> np.ndarray:
-    """3x800x1333, with gradients and noise, so that PNG has a photograph's work to do."""
-    ramp = np.add.outer(np.arange(800), np.arange(1333)) / 10
-    return (ramp + np.random.default_rng(0).normal(20, 4, (3, 800, 1333))).astype(np.uint8)
 
 
 def media_stall(folder: str, library: str) -> Result:
@@ -191,6 +184,33 @@ def _one_rank(rank: int, folder: str, library: str, results: Any) -> None:
         results.put(spent / steps)
     torch.distributed.barrier()
     os._exit(0)  # gloo's threads may abort a process that exits in the usual way
+
+
+def ranks_at_period_1(folder: str) -> Result:
+    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    torch.multiprocessing.spawn(_flushing_rank, (folder, results), 2)
+    return {"wall": results.get()}
+
+
+def _flushing_rank(rank: int, folder: str, results: Any) -> None:
+    """The longest flush, of one after each 500 steps of 2 ms."""
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    waits = []
+    with writers.open_run(folder, ["json", "record"], 1) as storage:
+        for step in range(1, 2001):
+            storage.put_scalar("x", rank)
+            time.sleep(0.002)
+            if step % 500 == 0:
+                torch.distributed.barrier()
+                start = time.perf_counter()
+                storage.flush()
+                waits.append(time.perf_counter() - start)
+                torch.distributed.barrier()
+            storage.step()
+    if rank == 0:
+        results.put(max(waits))
+    torch.distributed.barrier()
+    os._exit(0)
 
 
 def many_ranks(folder: str, size: int = 1024) -> Result:

@@ -21,6 +21,7 @@ from writers import signals
 from writers.events.chunk import Chunk, Reason
 from writers.events.entries import (
     ENTRY_BYTES,
+    SNAPSHOT_BYTES,
     VALUE_BYTES,
     Entries,
     Entry,
@@ -30,6 +31,7 @@ from writers.events.entries import (
 )
 from writers.events.history import Histories
 from writers.events.media.base import Content, Media
+from writers.events.media.histogram import bin_together
 from writers.events.names import Catalog, Series, check_name
 from writers.events.scalars import NO_SCALARS, UNKNOWN, Scalars, join
 from writers.events.snapshots import Snapshot, start_copies
@@ -39,6 +41,7 @@ from writers.process import get_rank
 
 MAX_BACKLOG_MB = 256
 _CUT_BYTES = 8 << 20
+_PART_BYTES = 2048  # of the objects that hold even one value's columns
 _MAX_LAYOUTS = 4096
 
 T = TypeVar("T")
@@ -50,7 +53,7 @@ class Receiver(Protocol):
     def receive(self, chunk: Chunk) -> None:
         """Take a chunk without waiting."""
 
-    def wait_for_room(self) -> None: ...
+    def wait_for_room(self, reason: Reason) -> None: ...
 
     def flush(self, timeout: float) -> bool: ...
 
@@ -174,6 +177,7 @@ class Buffer:
             x = xs.get(name, nan)
             if Snapshot in (type(number), type(weight), type(x)):
                 self.uses_device = True
+                self.open_bytes += SNAPSHOT_BYTES
             packed = number if isinstance(number, Snapshot) else pack_value(number)
             self.entries.append((ids[name], packed, step, iteration, now, weight, x))
         self.grow((ENTRY_BYTES + VALUE_BYTES) * len(numbers))
@@ -249,7 +253,7 @@ class Buffer:
             if self.receiver:
                 self.receiver.receive(chunk)
         if self.receiver and reason in ("size", "write"):  # the others have deadlines
-            self.receiver.wait_for_room()
+            self.receiver.wait_for_room(reason)
 
     def unwritten(self) -> list[Chunk]:
         """The chunks since the last write, for a writer that joins now. Hold `lock`."""
@@ -279,6 +283,8 @@ class Buffer:
 
     def _take(self, reason: Reason) -> Chunk:
         media = [self._with_axis(event) for event in _drain(self._media)]
+        if len(media) > 1:
+            bin_together(event.content for event in media)
         media_bytes = sum(event.content.nbytes for event in media)
         self._seal([s for event in media for s in event.content.snapshots], media_bytes)
         parts, self._sealed = self._sealed, []
@@ -308,13 +314,13 @@ class Buffer:
         if entries := _drain(self.entries):
             part = Entries(entries, self.catalog.table, self.uses_device, self.notices)
             snapshots += part.snapshots
-            nbytes = max(self.open_bytes - media_bytes - self._sealed_bytes, 0) + 1024
+            nbytes = max(self.open_bytes - media_bytes - self._sealed_bytes, 0) + _PART_BYTES
             self._sealed.append(part)
             self._sealed_bytes += nbytes
-            self.open_bytes += 1024
+            self.open_bytes += _PART_BYTES
         start_copies(snapshots)
         if entries:
-            self.histories.add(part.scalars, nbytes)
+            self.histories.add(part.scalars, nbytes, self.uses_device)
 
     def _seal_for_history(self) -> None:
         if self.entries:

@@ -6,7 +6,7 @@ from typing import Any
 
 from writers.events.buffer import Buffer
 from writers.events.media.base import Content
-from writers.events.media.histogram import Bins
+from writers.events.media.histogram import bins_of
 from writers.locks import Lock
 
 
@@ -81,10 +81,9 @@ class Detectron2View:
 
 def _raw_arguments(name: str, content: Content, step: int) -> dict[str, Any] | None:
     """The keywords of `SummaryWriter.add_histogram_raw`."""
-    encoded = content.encoded()
-    if encoded is None:
+    if content.encoded() is None:
         return None
-    bins = Bins.decode(encoded[0])
+    bins = bins_of(content)
     return {
         "tag": name,
         "min": bins.min,

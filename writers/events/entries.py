@@ -5,6 +5,7 @@ import numbers
 import struct
 import sys
 import threading
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from writers.events.names import Series
 from writers.events.scalars import NO_SCALARS, Scalars
+from writers.events.shards import is_dtensor
 from writers.events.snapshots import Snapshot, is_tensor, numeric, on_device
 from writers.locks import in_the_background
 from writers.notices import Notices, describe
@@ -19,28 +21,51 @@ from writers.notices import Notices, describe
 Number = float | Snapshot
 
 # One put: packed int32 places in the catalog, packed float64 values, step, iteration, wall time,
-# weight and x. A value, a weight or an x on a device is a Snapshot, in an entry of one name.
+# weight and x. Values, a weight or an x on a device are a Snapshot.
 Entry = tuple[bytes, bytes | Snapshot, int, int, float, Number, Number]
 
 ENTRY_BYTES = 168  # what an entry and a value cost in memory, at most, until they are written
 VALUE_BYTES = 52
+SNAPSHOT_BYTES = 1024  # of one number on a device, which allocates 512 bytes at the least
 
 pack_id = struct.Struct("=i").pack
 pack_value = struct.Struct("=d").pack
 
 
-def is_host_number(value: Any) -> bool:
-    """Whether it is the commonest kind of tensor: a plain one of one float, on the CPU."""
-    is_plain = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
-    return is_plain and value.is_cpu and value.ndim == 0 and value.is_floating_point()
+PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64})  # what `struct` can pack
+_all_plain = PLAIN.issuperset
+
+
+def from_host(values: Iterable[Any]) -> list[Any] | None:
+    """Plain numbers, if each is one or a one-element tensor on the CPU. It checks little."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    try:
+        found = [each.item() if type(each) is tensor and each.is_cpu else each for each in values]
+    except (RuntimeError, ValueError):  # the checked path names the cause
+        return None
+    return found if _all_plain(map(type, found)) else None
+
+
+def from_one_device(values: Sequence[Any]) -> Snapshot | None:
+    """One snapshot for several like tensors with no dimensions: one kernel, not one for each."""
+    if not (on_device(first := values[0]) and len(values) > 1) or is_dtensor(first):
+        return None
+    like = first.dtype, first.device, 0
+    for each in values:
+        if type(each) is not type(first) or (each.dtype, each.device, each.ndim) != like:
+            return None
+    try:
+        return Snapshot(sys.modules["torch"].stack(values), is_private=True)
+    except (RuntimeError, TypeError, ValueError):  # as autocast may refuse to
+        return None
 
 
 def to_number(value: Any) -> Number:
     """A float, or a snapshot of a one-element tensor that can't be read without waiting."""
     if isinstance(value, float):
         return value
-    if is_host_number(value):
-        return float(value.item())
+    if plain := from_host([value]):
+        return float(plain[0])
     if not is_tensor(value) and not hasattr(value, "__array__"):
         if not isinstance(value, numbers.Real) and not hasattr(value, "__float__"):
             raise TypeError(f"needs a number, not {type(value).__name__} {value!r:.40}")
@@ -77,7 +102,7 @@ class Entries:
         entries = self._entries  # read before `_scalars`, which is set before this is cleared
         if self._scalars is not None:
             return self._scalars.size + self._scalars.unreadable
-        return sum([len(entry[0]) for entry in entries]) // 4
+        return _count(entries)
 
     def scalars(self) -> Scalars:
         with in_the_background(self._lock):
@@ -88,21 +113,26 @@ class Entries:
                 )
                 scalars = _to_columns(whole, self.table)
                 if len(whole) < len(entries):
-                    scalars = scalars._replace(unreadable=len(entries) - len(whole))
+                    scalars = scalars._replace(unreadable=_count(entries) - scalars.size)
                 self._scalars, self._entries, self.snapshots = scalars, [], []
             return self._scalars
 
     def _read(self, entry: Entry) -> Entry | None:
         ids, values, step, iteration, wall_time, weight, x = entry
         try:
-            packed = pack_value(values.number()) if isinstance(values, Snapshot) else values
-            return ids, packed, step, iteration, wall_time, read(weight), read(x)
+            if isinstance(values, Snapshot):
+                values = values.numbers().astype(np.float64).tobytes()
+            return ids, values, step, iteration, wall_time, read(weight), read(x)
         except Exception as error:
             name = self.table[struct.unpack_from("=i", ids)[0]].name
             self._notices.warn_once(
                 "unreadable", f"{name!r} could not be read from its device: {describe(error)}"
             )
             return None
+
+
+def _count(entries: list[Entry]) -> int:
+    return sum([len(entry[0]) for entry in entries]) // 4
 
 
 def _to_columns(entries: list[Any], table: list[Series]) -> Scalars:

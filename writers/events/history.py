@@ -112,15 +112,24 @@ class Histories:
         self._by_name: dict[str, History] = {}
         self._unfolded: deque[Callable[[], Scalars]] = deque()
         self._unfolded_bytes = 0
+        self._folder: threading.Thread | None = None
+        self._may_wait = False
         self._lock, self._one_folder = Lock(), Lock()
 
-    def add(self, scalars: Callable[[], Scalars], nbytes: int) -> None:
+    def add(self, scalars: Callable[[], Scalars], nbytes: int, may_wait: bool = True) -> None:
+        """`may_wait` says that `scalars` may wait for a device."""
         self._unfolded.append(scalars)
         self._unfolded_bytes += nbytes
+        self._may_wait |= may_wait
         if self._unfolded_bytes > _FOLD_BYTES:
             self._unfolded_bytes = 0
+            if self._folder and self._folder.is_alive():
+                if not self._may_wait:  # a loop of pure Python is starving that thread
+                    self._fold()
+                return
+            self._folder = threading.Thread(target=self._fold, name="writers-history", daemon=True)
             with suppress(RuntimeError):  # no thread can start at interpreter exit
-                threading.Thread(target=self._fold, name="writers-history", daemon=True).start()
+                self._folder.start()
 
     def read(self) -> dict[str, History]:
         self._refresh()

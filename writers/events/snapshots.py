@@ -3,11 +3,13 @@
 Nothing here waits for a device except `Snapshot.numpy` and `Snapshot.as_put`.
 """
 
+import math
 import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,12 +42,15 @@ def on_device(value: Any) -> bool:
 def numeric(value: Any) -> Any:
     """`value` as a dense tensor or an array of real numbers, without copying it if it is one."""
     if is_tensor(value):
-        if value.is_complex():
+        if value.dtype.is_complex:
             raise TypeError(f"needs real numbers, not {value.dtype}")
-        value = value.detach().to_local() if is_dtensor(value) else value.detach()
+        value = value.detach() if value.requires_grad else value
+        value = value.to_local() if is_dtensor(value) else value
         if value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing():
             raise ValueError("a CUDA graph is being captured; put its output after each replay")
-        return value.dequantize() if value.is_quantized else value.to_dense()
+        if value.layout != sys.modules["torch"].strided:
+            return value.to_dense()
+        return value.dequantize() if value.is_quantized else value
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         held = f" of {array.dtype}" if array.ndim else ""
@@ -64,6 +69,14 @@ def widened(value: Any) -> Any:
     return value.float() if is_narrow else value
 
 
+def as_array_if_free(data: Any) -> Any:
+    """A tensor's own memory as an array, if NumPy can read it as it is."""
+    if is_tensor(data) and not on_device(data):
+        with suppress(RuntimeError, TypeError):  # bfloat16, for one
+            return data.numpy()
+    return data
+
+
 def check_size(nbytes: int) -> None:
     if nbytes > MAX_EVENT_MB << 20:
         raise ValueError(
@@ -76,13 +89,17 @@ class Snapshot:
 
     __slots__ = ("_copy", "_data", "_offset", "_stream", "nbytes", "on_device", "shape")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, is_private: bool = False) -> None:
+        """A value that `is_private` has just been computed on a device, and needs no copy."""
         data = numeric(value)
         self.shape: tuple[int, ...] = tuple(data.shape)
         self.nbytes = size_of(data)
         check_size(self.nbytes)
         self.on_device = on_device(data)
-        self._data = data.clone() if self.on_device else _copy_on_host(data)
+        if self.on_device:
+            self._data = data if is_private else data.clone()
+        else:
+            self._data = _copy_on_host(data)
         self._copy: _HostCopy | None = None
         self._offset = 0
         self._stream = None
@@ -93,7 +110,7 @@ class Snapshot:
         """The values on the host, as the array type that was put."""
         data = self._data  # read before `_copy`, which is set before this is cleared
         if self._copy is not None:
-            end = self._offset + int(np.prod(self.shape))
+            end = self._offset + math.prod(self.shape)
             return self._copy.wait()[self._offset : end].reshape(self.shape)
         if not self.on_device:
             return data
@@ -110,6 +127,12 @@ class Snapshot:
             return float(self._copy.numpy()[self._offset])
         return float(self.numpy().item())
 
+    def numbers(self) -> np.ndarray:
+        """All values, in a row."""
+        if self._copy is not None:
+            return self._copy.numpy()[self._offset : self._offset + math.prod(self.shape)]
+        return self.numpy().ravel()
+
     def awaiting_copy(self) -> tuple[Any, Any] | None:
         """The tensor and its CUDA stream, if it is on a device and no copy has been started."""
         return (self._data, self._stream) if self.on_device and self._copy is None else None
@@ -123,12 +146,15 @@ class Snapshot:
 def _copy_on_host(data: Any) -> Any:
     if is_tensor(data):
         if data.is_contiguous() and (spare := spares.take(size_of(data))) is not None:
-            return (
-                sys.modules["torch"].from_numpy(spare).view(data.dtype).view(data.shape).copy_(data)
-            )
+            copy = sys.modules["torch"].frombuffer(spare, dtype=data.dtype)
+            return (copy if data.ndim == 1 else copy.view(data.shape)).copy_(data)
         return data.clone()
     if (spare := spares.take(data.nbytes)) is None:
         return data.copy(order="K")
+    if data.flags.c_contiguous:
+        copy = np.ndarray(data.shape, data.dtype, spare)
+        copy[...] = data
+        return copy
     in_memory = np.argsort(data.strides, kind="stable")[::-1]  # a transposed view stays one
     source = data.transpose(in_memory)
     copy = spare.view(data.dtype).reshape(source.shape)

@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from math import inf, nan
 from typing import Any, TypeVar
 
-import numpy as np
-
 from writers.checks import whole_number
 from writers.events import compiling, current
 from writers.events.buffer import Buffer
@@ -17,9 +15,12 @@ from writers.events.compiling import has_fast_puts, never_traced, untraced
 from writers.events.detectron2_view import Detectron2View
 from writers.events.entries import (
     ENTRY_BYTES,
+    PLAIN,
+    SNAPSHOT_BYTES,
     VALUE_BYTES,
     Number,
-    is_host_number,
+    from_host,
+    from_one_device,
     pack_value,
     to_number,
 )
@@ -43,8 +44,8 @@ Self = TypeVar("Self", bound="EventStorage")
 T = TypeVar("T")
 
 _now = time.time
-_PLAIN = frozenset({float, int, bool, np.float64, np.float32, np.int64})
-_all_plain = _PLAIN.issuperset
+_all_plain = PLAIN.issuperset
+_from_one_device = never_traced(from_one_device)
 _ONE = 1  # compared by identity: `==` would read a weight that is on a device
 _ONE_VALUE_BYTES = ENTRY_BYTES + VALUE_BYTES
 
@@ -101,9 +102,9 @@ class EventStorage:
         buffer = self._buffer
         try:
             ids, hint = buffer.plain[self._prefix.get() + name]
-            if type(value) not in _PLAIN and is_host_number(value):
-                value = value.item()
-            is_plain = type(value) in _PLAIN and hint is smoothing_hint and weight is _ONE
+            if type(value) not in PLAIN:
+                (value,) = from_host((value,)) or (value,)
+            is_plain = type(value) in PLAIN and hint is smoothing_hint and weight is _ONE
             packed = pack_value(value) if is_plain else None
         except (KeyError, TypeError, struct.error):
             packed = None
@@ -128,16 +129,21 @@ class EventStorage:
         key = (self._prefix.get(), smoothing_hint, tuple(kwargs))
         buffer = self._buffer
         layout = buffer.layouts.get(key)
-        values = tuple(kwargs.values())
-        if layout and _all_plain(map(type, values)):
+        if layout:
             ids, pack, nbytes = layout
-            iteration = buffer.iteration
-            step = iteration if cur_iter is None else check_step(cur_iter)
+            values: Any = kwargs.values()
+            packed: Any
             try:
-                buffer.entries.append((ids, pack(*values), step, iteration, _now(), 1.0, nan))
+                if _all_plain(map(type, values)) or (values := from_host(values)):
+                    packed = pack(*values)
+                elif packed := _from_one_device([*kwargs.values()]):
+                    buffer.uses_device, nbytes = True, nbytes + SNAPSHOT_BYTES
             except struct.error:
-                pass  # an integer too large for a float, which the checked path names
-            else:
+                packed = None  # an integer too large for a float, which the checked path names
+            if packed:
+                iteration = buffer.iteration
+                step = iteration if cur_iter is None else check_step(cur_iter)
+                buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
                 buffer.open_bytes += nbytes
                 if buffer.open_bytes > buffer.cut_at_bytes:
                     buffer.cut("size")

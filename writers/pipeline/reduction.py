@@ -7,6 +7,7 @@ values, which is a few NumPy calls however many names there are.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from writers.pipeline.naming import Naming
 _MEDIAN, _LAST, _ALL = (REDUCTIONS.index(name) for name in ("median", "last", "all"))
 _MAX_WINDOW_VALUES = 10_000  # per name, for a loop that never moves its iteration on
 _MAX_IDLE_NAMES = 20_000
+_MAX_LAZY_VALUES = 100_000
 
 
 def _median(values: np.ndarray, _: np.ndarray) -> np.ndarray:
@@ -119,6 +121,13 @@ class Plan:
             points = np.flatnonzero(bucket == key)
             sources = order[members[first[points, None] + np.arange(count)]]
             self._buckets.append((REDUCTIONS[reduction], points, sources))
+        # It doesn't where the period is as long as the window, which saves a copy at each write.
+        used = [self.window_rows, *(sources for *_, sources in self._buckets)]
+        self.needs_window = any(rows.size and rows.min() < kept for rows in used)
+        self._first = kept * self.needs_window  # the place of the write's first value
+        if not self.needs_window:
+            for rows in used:
+                rows -= kept
 
     def _lay_out(
         self,
@@ -159,13 +168,13 @@ class Plan:
         return shown
 
     def apply(self, all_values: np.ndarray, scalars: Scalars) -> list[Row]:
-        """`all_values` are the window's and then those of the write, `scalars`."""
+        """`all_values` are the window's, if it `needs_window`, and then those of `scalars`."""
         if not self._rows:
             return []
         points = np.empty(self._size)
         with np.errstate(all="ignore"):
             for reduction, targets, sources in self._buckets:
-                weights = scalars.weights[sources - self._kept] if reduction == "mean" else sources
+                weights = scalars.weights[sources - self._first] if reduction == "mean" else sources
                 points[targets] = _REDUCE[reduction](all_values[sources], weights)
         values = points.tolist()
         return [
@@ -184,7 +193,7 @@ class Reducer:
     """Reduces one back end's writes in turn, and keeps the values that its medians need."""
 
     _window: _Window  # of the names in the last write
-    _values: np.ndarray
+    _values: Callable[[], np.ndarray]  # the window's, picked only if a later write needs them
     _last_step: int
 
     def __init__(self, window: int, naming: Naming) -> None:
@@ -203,24 +212,23 @@ class Reducer:
         columns = [scalars.ids, scalars.steps - last_step, scalars.xs]
         columns += [scalars.iterations - scalars.iterations[-1]]
         columns += [] if is_new is None else [is_new]
-        distance = last_step - self._last_step if self._values.size else 0
+        distance = last_step - self._last_step if self._window.key else 0
         window = self._window.scalars.series, self._window.key, distance
         shape = (scalars.series, *window, *[column.tobytes() for column in columns])
         if self._last is None or self._last[0] != shape:
-            kept = len(self._values)
+            kept = self._window.scalars.size
             flags = np.zeros(kept + scalars.size, bool)
             flags[kept:] = True if is_new is None else is_new
             together = join([self._active(), scalars])
             self._last = shape, Plan(together, kept, flags, self._size, self._naming)
         plan = self._last[1]
-        values = (
-            np.concatenate([self._values, scalars.values]) if self._values.size else scalars.values
-        )
-        self._window, self._values, self._last_step = (
-            plan.window,
-            values[plan.window_rows],
-            last_step,
-        )
+        values = scalars.values
+        if plan.needs_window:
+            values = np.concatenate([self._values(), values])
+        self._window, self._last_step = plan.window, last_step
+        self._values = partial(values.take, plan.window_rows)
+        if len(values) > _MAX_LAZY_VALUES:
+            self._values = self._values().view
         return plan.apply(values, scalars)
 
     def forget(self, names: Collection[str]) -> None:
@@ -231,11 +239,11 @@ class Reducer:
     def _active(self) -> Scalars:
         """The window of the names in the last write."""
         shape = self._window.scalars
-        return shape._replace(values=self._values, steps=shape.steps + self._last_step)
+        return shape._replace(values=self._values(), steps=shape.steps + self._last_step)
 
     def _set_active(self, scalars: Scalars) -> None:
         self._last_step = int(scalars.steps[-1]) if scalars.size else 0
-        self._window, self._values = _Window.of(scalars, self._last_step), scalars.values
+        self._window, self._values = _Window.of(scalars, self._last_step), scalars.values.view
 
     def _switch_window(self, names: set[str]) -> None:
         """At a cost that grows with the names of two writes, not with all that there have been."""

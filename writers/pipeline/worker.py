@@ -7,11 +7,14 @@ Guarantees:
 - Every event is processed, or is counted in `losses` and reported at the close.
 """
 
+import itertools
 import queue
 import threading
 import time
+from array import array
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 from weakref import WeakSet
 
 from writers.events.buffer import Buffer
@@ -22,11 +25,19 @@ from writers.pipeline.assignment import Assignment
 from writers.pipeline.backlog import Backlog, Recorded
 from writers.pipeline.losses import Losses, events
 from writers.pipeline.retry import TRIES, Abandoned, Retry
+from writers.pipeline.turns import Turns
 from writers.record.facts import Ending
 
-_WRITES_FOR_A_TURN, _MAX_TURNS = 64, 8
+_STAND_BACK_S, _SPINNING_AFTER_S = 0.01, 30
 
 _workers: "WeakSet[Worker]" = WeakSet()
+
+
+class _Writes(NamedTuple):
+    """Writes that follow each other in the queue. As one job, each takes 8 bytes while it waits."""
+
+    assignment: Assignment
+    bounds: "array[int]"  # in tickets
 
 
 class Worker:
@@ -55,10 +66,12 @@ class Worker:
         self.closed_cleanly: bool | None = None
         self._deadline = float("inf")
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._last_job: _Writes | None = None  # if it still takes more
         self._lock = Lock()
         self._notices = Notices()
         self._has_ended, self._running = False, threading.Lock()
         self._running.acquire()
+        self._turns = Turns()
         threading.Thread(target=self._work, name=f"writers-{label}", daemon=True).start()
         _workers.add(self)
 
@@ -99,7 +112,7 @@ class Worker:
     def _open_once(self, assignment: Assignment) -> None:
         if not assignment.is_open:
             assignment.is_open = True
-            self._jobs.put(partial(self.open, assignment))
+            self._put(partial(self.open, assignment))
 
     def receive(self, chunk: Chunk) -> None:
         assert self.assignment
@@ -130,16 +143,27 @@ class Worker:
                 if self.is_idle():
                     self.progress_time = time.monotonic()
                 self._handed, self._handed_ticket = self._handed + 1, tickets.stop
-                self._jobs.put(partial(self._process, self.assignment, tickets))
+                if self._last_job is None or self._last_job[0] is not self.assignment:
+                    job = _Writes(self.assignment, array("q", [tickets.start]))
+                    self._put(partial(self._process_each, job))
+                    self._last_job = job
+                self._last_job.bounds.append(tickets.stop)
+
+    def _put(self, job: Callable[[], object] | None) -> None:
+        self._last_job = None
+        self._jobs.put(job)
 
     def give_turns(self) -> None:
-        """A loop of pure Python leaves the thread the interpreter lock only every 5 ms.
+        self._turns.give(self._handed, self._done)
 
-        That is too seldom to keep up. These are turns, not waits: if the thread is blocked, they
-        return at once.
-        """
-        for _ in range(min((self._handed - self._done) // _WRITES_FOR_A_TURN, _MAX_TURNS)):
-            time.sleep(0)
+    def let_it_catch_up(self, limit: int) -> None:
+        """Before its backlog would overflow, stand back for as long as its thread is computing."""
+        while self.backlog.nbytes > limit * 0.7 and self.assignment:
+            if self.is_idle() and self.assignment.is_confirmed:
+                self.hand_over()  # an early write
+            is_spinning = time.monotonic() - self.progress_time > _SPINNING_AFTER_S
+            if is_spinning or self.retry.error or not self._turns.stand_back(_STAND_BACK_S):
+                return
 
     def backlog_count(self) -> int:
         with self._lock:
@@ -151,8 +175,9 @@ class Worker:
     def submit(self, job: Callable[[], object]) -> threading.Event:
         """Run `job` on the thread after all that is queued. The event says that it has run."""
         done = threading.Event()
-        self._jobs.put(job)
-        self._jobs.put(done.set)
+        with self._lock:
+            self._put(job)
+            self._put(done.set)
         return done
 
     def wait_for(self, done: threading.Event, deadline: float) -> bool:
@@ -190,7 +215,7 @@ class Worker:
                 self.is_closing = self.retry.closing = True
                 self.retry.hurry()
                 for job in (self._make_durable, partial(self._release, ending), None):
-                    self._jobs.put(job)
+                    self._put(job)
 
     def wait_until_ended(self, deadline: float) -> None:
         """Not by `join`, which takes a thread for ended if Ctrl-C interrupts it."""
@@ -235,6 +260,7 @@ class Worker:
     # The thread's loop
 
     def _work(self) -> None:
+        self._turns.note_the_thread()
         while (job := self._jobs.get()) is not None:
             try:
                 job()
@@ -245,6 +271,14 @@ class Worker:
             del job  # or the last chunks would stay in memory while the thread waits
         self._has_ended = True
         self._running.release()
+
+    def _process_each(self, job: _Writes) -> None:
+        for place in itertools.count(1):
+            with self._lock:
+                if place == len(job.bounds):
+                    self._last_job = None if self._last_job is job else self._last_job
+                    return
+            self._process(job.assignment, range(job.bounds[place - 1], job.bounds[place]))
 
     def _process(self, assignment: Assignment, tickets: range) -> None:
         with self._lock:

@@ -137,14 +137,16 @@ class Run:
         if self.is_closed and self.folder and chunk.has_events and not self._workers:
             self.buffer.notices.warn_once("closed", "The run is closed: later puts go nowhere.")
 
-    def wait_for_room(self) -> None:
-        """For a healthy record that has fallen far behind: slower is better than lost."""
-        if record := self.record:
-            recorder = record.recorder
-            while recorder.backlog.nbytes > self.buffer.max_bytes and record.is_healthy():
-                if recorder.is_idle():
-                    return
-                time.sleep(0.002)
+    def wait_for_room(self, reason: Reason) -> None:
+        """For a worker that is making progress, and has fallen far behind: slower beats lost."""
+        record, limit = self.record, self.buffer.max_bytes
+        if not (record and record.is_healthy()):
+            for worker in self._workers if reason == "size" else ():
+                worker.let_it_catch_up(limit)
+            return
+        recorder = record.recorder
+        while recorder.backlog.nbytes > limit and record.is_healthy() and not recorder.is_idle():
+            time.sleep(0.002)
 
     # Writes
 

@@ -7,6 +7,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class TensorboardBackend(Backend):
 
         self._max_file_bytes, self._notices = max_file_bytes, Notices()
         self._continued: set[str] = set()  # runs whose next file goes on from an ended one
-        self._protos, self._frame, self._summaries = event_pb2, framing.frame, summaries.SUMMARIES
+        self._protos, self._frame, self._summaries = event_pb2, framing.framed, summaries
         self._event_files, self._projector = event_files, projector
         self._split, self._suffix, self._purge_step = split, suffix, purge_step
         self.location = self._folder = writable_folder(folder)
@@ -97,9 +98,9 @@ class TensorboardBackend(Backend):
         newest: dict[str, int] = {}
         for row in batch.rows:
             for run, event in self._scalar_events(row, newest, batch):
-                frames[run].append(self._frame(event.SerializeToString()))
-        for run, event in self._media_events(batch, newest):
-            frames[run].append(self._frame(event.SerializeToString()))
+                frames[run] += self._frame([event.SerializeToString()])
+        for run, pieces in self._media_events(batch, newest):
+            frames[run] += self._frame(pieces)
         self._append({run: b"".join(each) for run, each in frames.items()})
         self._standing.newest.update(newest)
 
@@ -147,7 +148,10 @@ class TensorboardBackend(Backend):
             own = values if len(places) == len(values) else [values[place] for place in places]
             for slot, value in zip(slots, own, strict=True):
                 slot.simple_value = value
-            yield run, self._stamped(event, row, step)
+            event.step, event.wall_time = step, _wall_time(row)
+            if note := self._note(row, step):
+                slots[0].node_name = note
+            yield run, event
 
     def _template(
         self, names: tuple[str, ...], sub_run: bool, is_plain: bool
@@ -179,16 +183,15 @@ class TensorboardBackend(Backend):
             run, tag = self._run_and_tag(name, group[0].sub_run)
             try:
                 cause = _LATE if self._behind((name,), step, newest) else None
-                values = [] if cause else self._summaries[group[0].kind](tag, group)
+                values = [] if cause else self._summaries.SUMMARIES[group[0].kind](tag, group)
             except Exception as error:  # it touches no file, so another try would fail too
                 cause, values = describe(error), []
             for item in group:
                 if cause:
                     batch.refuse(item, cause)
+            stamp = self._protos.Event(step=step, wall_time=_wall_time(group[-1]))
             for value in values:
-                event = self._protos.Event()
-                event.summary.value.append(value)
-                yield run, self._stamped(event, group[-1], step)
+                yield run, self._summaries.as_event(stamp, value, self._note(group[-1], step))
 
     def _behind(self, names: tuple[str, ...], step: int, newest: dict[str, int]) -> set[str]:
         """The names that already have a later step. `newest` takes the step for the others."""
@@ -200,13 +203,10 @@ class TensorboardBackend(Backend):
         newest.update(dict.fromkeys([n for n in names if n not in late] if late else names, step))
         return late
 
-    def _stamped(self, event: Any, source: Row | Media, step: int) -> Any:
-        event.step = step
-        event.wall_time = source.wall_time if source.wall_time > 0 else time.time()  # NaN: unknown
-        if not _is_plain(source, step):
-            note = self._event_files.clocks_note(source.step, source.iteration)
-            event.summary.value[0].node_name = note
-        return event
+    def _note(self, source: Row | Media, step: int) -> str:
+        if _is_plain(source, step):
+            return ""
+        return self._event_files.clocks_note(source.step, source.iteration)
 
     def _run_and_tag(self, name: str, sub_run: bool) -> tuple[str, str]:
         run, _, tag = name.partition("/")
@@ -239,7 +239,8 @@ class TensorboardBackend(Backend):
                 start = self._protos.SessionLog(status=self._protos.SessionLog.START)
                 count = 2 if run in self._standing.to_purge else 1  # one reader skips the first
                 events += [event(wall_time=now, step=step, session_log=start)] * count
-            file.append(b"".join(self._frame(each.SerializeToString()) for each in events))
+            frames = [self._frame([each.SerializeToString()]) for each in events]
+            file.append(b"".join(chain.from_iterable(frames)))
         return file
 
     def _start_step(self, run: str) -> int | None:
@@ -275,6 +276,10 @@ def _event_files(folder: Path) -> Iterator[tuple[Path, str]]:
 def _is_plain(event: Row | Media, position: int) -> bool:
     """Whether TensorBoard's own step says both the event's step and its iteration."""
     return event.iteration == event.step == position
+
+
+def _wall_time(event: Row | Media) -> float:
+    return event.wall_time if event.wall_time > 0 else time.time()  # NaN: it isn't known
 
 
 def _position(event: Row | Media) -> int:

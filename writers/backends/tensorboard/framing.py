@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 
 import google_crc32c
@@ -9,14 +10,19 @@ import google_crc32c
 _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
 
-def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
+def _checksum(*pieces: bytes) -> bytes:
+    crc = reduce(google_crc32c.extend, pieces, 0)
     return _CRC.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def frame(event: bytes) -> bytes:
-    length = _LENGTH.pack(len(event))
-    return b"".join((length, _checksum(length), event, _checksum(event)))
+    return b"".join(framed([event]))
+
+
+def framed(event: list[bytes]) -> list[bytes]:
+    """The same for an event in pieces, none of which is copied."""
+    length = _LENGTH.pack(sum(map(len, event)))
+    return [length, _checksum(length), *event, _checksum(*event)]
 
 
 def read_frames(path: Path) -> Iterator[tuple[bytes, bytes | None]]:

@@ -2,26 +2,35 @@
 
 import json
 import re
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 
-from writers.events.media import overlays, pixels, pr_curve
+from writers.backends.tensorboard.wire import Pieces, field
+from writers.events.media import overlays, pixels, png, pr_curve
 from writers.events.media.base import Media
-from writers.events.media.histogram import Bins
+from writers.events.media.histogram import bins_of
 
-Values = list[Summary.Value]
+Values = Sequence[Summary.Value | Pieces]
 
 HPARAMS_TAG = "_hparams_/session_start_info"
 
 
-def _picture(tag: str, data: bytes, width: int, height: int) -> Summary.Value:
-    image = Summary.Image(encoded_image_string=data, width=width, height=height, colorspace=3)
-    return Summary.Value(tag=tag, image=image)
+def _picture(tag: str, data: bytes, width: int, height: int) -> Pieces:
+    image = [Summary.Image(width=width, height=height, colorspace=3).SerializeToString()]
+    image += field(Summary.Image.ENCODED_IMAGE_STRING_FIELD_NUMBER, [data])
+    return _tagged(tag, Summary.Value.IMAGE_FIELD_NUMBER, image)
+
+
+def _tagged(tag: str, kind: int, content: Pieces) -> Pieces:
+    return field(Summary.Value.TAG_FIELD_NUMBER, [tag.encode()]) + field(kind, content)
 
 
 def _image(tag: str, events: Sequence[Media]) -> Values:
@@ -31,7 +40,7 @@ def _image(tag: str, events: Sequence[Media]) -> Values:
         return _as_encoded(tag, events)
     drawn = [overlays.draw(pixels.open_picture(event.data), event.info) for event in events]
     sheet = pixels.tile(drawn)
-    return [_picture(tag, pixels.to_png(sheet), *sheet.size)]
+    return [_picture(tag, png.encode(np.asarray(sheet)), *sheet.size)]
 
 
 def _as_encoded(tag: str, events: Sequence[Media]) -> Values:
@@ -39,19 +48,21 @@ def _as_encoded(tag: str, events: Sequence[Media]) -> Values:
 
 
 def _histogram(tag: str, events: Sequence[Media]) -> Values:
-    values = []
-    for event in events:
-        bins = Bins.decode(event.data)
-        histogram = HistogramProto(
+    values: list[Pieces] = []
+    for bins in (bins_of(event.content) for event in events):
+        totals = HistogramProto(
             min=bins.min,
             max=bins.max,
             num=sum(bins.counts),
             sum=bins.sum,
             sum_squares=bins.sum_squares,
-            bucket_limit=bins.edges()[1:].tolist(),
-            bucket=bins.counts,
         )
-        values.append(Summary.Value(tag=tag, histo=histogram))
+        limits = bins.edges()[1:].astype("<f8", copy=False).tobytes()
+        counts = struct.pack(f"<{len(bins.counts)}d", *bins.counts)
+        histogram = [totals.SerializeToString()]
+        histogram += field(HistogramProto.BUCKET_LIMIT_FIELD_NUMBER, [limits])
+        histogram += field(HistogramProto.BUCKET_FIELD_NUMBER, [counts])
+        values.append(_tagged(tag, Summary.Value.HISTO_FIELD_NUMBER, histogram))
     return values
 
 
@@ -114,7 +125,7 @@ def _pr_curve(tag: str, events: Sequence[Media]) -> Values:
         values.append(
             _tensor(tag, "pr_curves", (6, count), PrCurvePluginData(num_thresholds=count))
         )
-        values[-1].tensor.float_val.extend(v for field in pr_curve.FIELDS for v in curve[field])
+        values[-1].tensor.float_val.extend(v for key in pr_curve.FIELDS for v in curve[key])
     return values
 
 
@@ -130,6 +141,15 @@ def _hparams(tag: str, events: Sequence[Media]) -> Values:
     value = _tensor(HPARAMS_TAG, "hparams", (0,), data)
     value.metadata.display_name = tag
     return [value]
+
+
+def as_event(stamp: Event, value: Summary.Value | Pieces, note: str) -> Pieces:
+    """`stamp` has the step and the time."""
+    pieces = value if isinstance(value, list) else [value.SerializeToString()]
+    if note:
+        pieces = pieces + field(Summary.Value.NODE_NAME_FIELD_NUMBER, [note.encode()])
+    summary = field(Summary.VALUE_FIELD_NUMBER, pieces)
+    return [stamp.SerializeToString(), *field(Event.SUMMARY_FIELD_NUMBER, summary)]
 
 
 # Each takes the events of one name at one step. Embeddings go to the projector's own files.

@@ -4,21 +4,29 @@ import html
 import io
 import json
 import math
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import markdown
-import numpy as np
-import wandb
 
-from writers.events.media import embedding, overlays
+import wandb
+from writers.events.media import embedding, overlays, pixels
 from writers.events.media.base import Media
-from writers.events.media.histogram import Bins
+from writers.events.media.histogram import bins_of
 
 MAX_IMAGES = 108
 MAX_BINS = 512
 MAX_ROWS = 10_000
+
+
+class _Picture(wandb.Image):
+    """W&B would decode the whole file, only to learn its size."""
+
+    def _initialize_from_path(self, path: str) -> None:
+        self._set_file(path, is_tmp=False)
+        self._image, self.format = pixels.open_picture(Path(path).read_bytes()), "png"
 
 
 class Converter:
@@ -54,7 +62,7 @@ class Converter:
                 "masks": {"mask_data": overlays.mask_numbers(event.info), "class_labels": labels}
             }
         path = self._file(event.data, event.suffix)
-        return wandb.Image(path, caption=caption or "", boxes=boxes, masks=masks)
+        return _Picture(path, caption=caption or "", boxes=boxes, masks=masks)
 
     def _video(self, event: Media) -> Any:
         return wandb.Video(self._file(event.data, event.suffix), format="gif")
@@ -97,10 +105,14 @@ class Converter:
 
     def _histogram(self, event: Media) -> Any:
         """Neighbouring bins are merged to fit. The default of 1,000 needs it, so it isn't news."""
-        bins = Bins.decode(event.data)
-        starts = np.arange(0, len(bins.counts), math.ceil(len(bins.counts) / MAX_BINS))
-        edges = np.append(bins.edges()[starts], bins.max)
-        return wandb.Histogram(np_histogram=(np.add.reduceat(bins.counts, starts), edges))
+        bins = bins_of(event.content)
+        width = math.ceil(len(bins.counts) / MAX_BINS)
+        counts = bins.counts[::width]
+        for offset in range(1, width):
+            more = bins.counts[offset::width]
+            counts[: len(more)] = map(operator.add, counts, more)
+        edges: Any = [*bins.edges()[:-1:width].tolist(), bins.max]
+        return wandb.Histogram(np_histogram=(cast(Any, counts), edges))
 
     def _file(self, data: bytes, suffix: str) -> str:
         self._count += 1

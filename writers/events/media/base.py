@@ -41,10 +41,10 @@ class Content:
                 except Exception as error:
                     self.error = describe(error)
                     self.warn("encode", f"is left out: {self.error}")
-                for snapshot in self.snapshots:
-                    if not snapshot.on_device:
-                        spares.prepare(snapshot.nbytes)
+                sizes = [each.nbytes for each in self.snapshots if not each.on_device]
                 self._done, self.snapshots = True, ()
+                for size in sizes:
+                    spares.prepare(size)
             return self._encoded
 
     def warn(self, topic: str, message: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from writers.events.media import pixels
+from writers.events.media import pixels, png
 from writers.events.media.base import Content, Info
 from writers.events.media.overlays import Boxes, Masks
 from writers.events.snapshots import Snapshot, check_size, numeric, size_of
@@ -30,7 +30,7 @@ class Image(Content):
         picture = pixels.to_uint8(pixels.channels_last(self.snapshots[0].numpy()), self.warn)
         while self._overlays:
             self._info |= self._overlays.pop().describe(self.warn)
-        return pixels.to_png(pixels.to_pil(picture)), self._info
+        return png.encode(picture), self._info
 
 
 def unbatch(images: Any, captions: Any) -> list[tuple[Any, Any]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from writers.checks import one_of
-from writers.events.media import pixels
+from writers.events.media import pixels, png
 from writers.events.media.base import Info
 from writers.events.media.labels import Labels
 from writers.events.snapshots import Snapshot
@@ -85,9 +85,9 @@ class Masks:
             labels = dict(enumerate(list(labels.values())[:_MAX_MASK_LABELS], 1))
             places = np.searchsorted(present, numbers) + 1
             numbers = np.where((numbers > 0) & (places <= _MAX_MASK_LABELS), places, 0)
-        png = pixels.to_png(pixels.to_pil(numbers.astype(np.uint8)[:, :, None]))
+        picture = png.encode(numbers.astype(np.uint8)[:, :, None])
         return {
-            "mask": base64.b64encode(png).decode(),
+            "mask": base64.b64encode(picture).decode(),
             "mask_labels": list(map(list, labels.items())),
         }
 

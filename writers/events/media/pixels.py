@@ -1,8 +1,7 @@
-"""From the arrays that people call images to HWC uint8, and on to PNG."""
+"""From the arrays that people call images to HWC uint8."""
 
 import io
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -52,11 +51,11 @@ def to_uint8(pixels: np.ndarray, warn: Callable[[str, str], None]) -> np.ndarray
         return pixels
     if pixels.dtype == bool:
         return pixels * np.uint8(255)
-    finite = np.isfinite(pixels)
-    seen = pixels if finite.all() else pixels[finite]
-    if seen.size < pixels.size:
+    low, high, finite = float(pixels.min()), float(pixels.max()), None
+    if not (math.isfinite(low) and math.isfinite(high)):
+        seen = pixels[finite := np.isfinite(pixels)]
         warn("finite", f"has {pixels.size - seen.size:,} non-finite pixels, which are shown black")
-    low, high = (float(seen.min()), float(seen.max())) if seen.size else (0.0, 0.0)
+        low, high = (float(seen.min()), float(seen.max())) if seen.size else (0.0, 0.0)
     is_float = pixels.dtype.kind == "f"
     found = f"has {pixels.dtype} pixels from {low:.4g} to {high:.4g}"
     if is_float and low > -0.01 and high < 1.01:
@@ -67,21 +66,17 @@ def to_uint8(pixels: np.ndarray, warn: Callable[[str, str], None]) -> np.ndarray
         low, high = 0, 255
     else:
         warn("range", f"{found}, not in {'[0, 1]' if is_float else '0-255'}; they are rescaled")
-    wide = pixels.astype(np.result_type(pixels.dtype, np.float32))
-    scaled = (np.where(finite, wide, low) - low) * (255 / ((high - low) or 1))
-    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+    wide = np.subtract(pixels, low, dtype=np.result_type(pixels.dtype, np.float32))
+    if finite is not None:
+        wide[~finite] = 0
+    wide *= 255 / ((high - low) or 1)
+    return np.rint(wide.clip(0, 255, wide), wide).astype(np.uint8)
 
 
 def to_pil(pixels: np.ndarray) -> "Image":
     from PIL import Image
 
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
-
-
-def to_png(image: "Image") -> bytes:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
-    return file.getvalue()
 
 
 def open_picture(data: bytes) -> "Image":

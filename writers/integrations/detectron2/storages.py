@@ -9,7 +9,7 @@ from typing import Any
 
 from detectron2.utils import events as theirs
 
-from writers.events.media.histogram import Bins
+from writers.events.media.bins import Bins
 from writers.events.storage import EventStorage, pin
 from writers.locks import Lock
 from writers.notices import describe
