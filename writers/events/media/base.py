@@ -11,6 +11,8 @@ from writers.notices import Notices, describe
 
 Info = dict[str, Any]
 
+_OWN_BYTES = 1536  # of the objects that hold even the smallest event
+
 
 class Content:
     """The payload of one event. A kind checks its input in `__init__` and implements `encode`."""
@@ -20,7 +22,7 @@ class Content:
 
     def __init__(self, *snapshots: Snapshot, nbytes: int = 0) -> None:
         self.snapshots = snapshots
-        self.nbytes = 1024 + nbytes + sum(snapshot.nbytes for snapshot in snapshots)
+        self.nbytes = _OWN_BYTES + nbytes + sum(snapshot.nbytes for snapshot in snapshots)
         self.name = ""
         self.error: str | None = None  # why it could not be encoded
         self.notices = Notices()  # a storage puts its own here, so a warning comes once per name
