@@ -16,7 +16,7 @@ NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
 
 # Python 3.10 with the lowest release of each dependency, the extras' too.
 LOWEST ?= .venv-lowest
-FLOORS = $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml))
 # What those releases need, and don't ask for.
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1'
 
@@ -84,7 +84,7 @@ $(LOWEST)/bin/python:
 		'py$(filter torch==%,$(FLOORS))=cpu*' '$(filter numpy==%,$(FLOORS))'
 
 $(LOWEST)/.installed: $(LOWEST)/bin/python pyproject.toml
-	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) $(OF_THEIR_TIME)
+	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core $(OF_THEIR_TIME)
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable > $(LOWEST)/before.txt
 	$(LOWEST)/bin/python -m pip install --quiet --editable '.[lightning,mlflow,transformers]'
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable | diff $(LOWEST)/before.txt -

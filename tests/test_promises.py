@@ -69,4 +69,7 @@ def test_a_stored_run_opens_whole_and_resumes(tmp_path, version, warnings):
     put_iterations(folder, 0, 10, attempt=3)
     assert_whole(folder / "previous/1", attempts)
     assert read_tensorboard(folder).series("attempt") == [(step, 3) for step in range(10)]
-    assert len(list(folder.glob("events.*"))) == 1 and len(read_json(folder).steps("attempt")) == 10
+    assert (
+        len(list(folder.glob("events.*[0-9]"))) == 1
+        and len(read_json(folder).steps("attempt")) == 10
+    )

@@ -31,7 +31,7 @@ def test_a_start_at_0_sets_the_earlier_run_aside(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"backends": ["jsn"]}, {"period": 0}, {"cfg": {"wandb": {"projet": "a"}}}]
+    "options", [{"backends": ["jsn"]}, {"period": 0}, {"cfg": {"WANDB": {"projet": "a"}}}]
 )
 def test_a_wrong_setting_leaves_the_folder_alone(tmp_path, options):
     (tmp_path / "metrics.json").write_text("{}\n")

@@ -49,7 +49,7 @@ class Lock:
         self._lock.release()
         if threading.get_ident() == _MainThread.ident:
             self._held_by_main -= 1
-            _MainThread.locks_held -= 1
+            _MainThread.locks_held = max(_MainThread.locks_held - 1, 0)  # it may be forgotten
             while _postponed and not _MainThread.locks_held:
                 _postponed.pop(0)()
 
@@ -72,7 +72,7 @@ def run_outside_locks(handler: Callable[[], None]) -> None:
 
 
 def forget_interrupted_locks() -> None:
-    """Call it outside any `Lock`. A handler that wasn't postponed may have raised in mid-entry."""
+    """A handler that wasn't postponed may have raised in mid-entry."""
     if on_main_thread():
         _MainThread.locks_held = 0
 

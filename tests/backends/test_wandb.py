@@ -2,8 +2,8 @@ import argparse
 
 import numpy as np
 import pytest
-
 import wandb
+
 from tests.support.processes import run_code
 from tests.support.readers import read_wandb, wandb_runs
 from tests.support.versions import needs

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from tests.support.readers import read_json, read_tensorboard
+from tests.support.readers import read_json, read_tensorboard, read_wandb, wandb_runs
 from writers import read_run
 from writers.integrations.transformers import WritersCallback
 
@@ -29,12 +29,16 @@ class Crash(transformers.TrainerCallback):
             raise ZeroDivisionError
 
 
-def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
-    steps = {"max_steps": 20, "logging_steps": 2, "eval_steps": 5, "save_steps": 10}
+def make_arguments(folder, **options):
+    options |= {"max_steps": 20, "logging_steps": 2, "eval_steps": 5, "save_steps": 10}
     known = inspect.signature(transformers.TrainingArguments).parameters
-    steps["eval_strategy" if "eval_strategy" in known else "evaluation_strategy"] = "steps"
-    steps["use_cpu" if "use_cpu" in known else "no_cuda"] = True
-    args = transformers.TrainingArguments(str(tmp_path), report_to=[], disable_tqdm=True, **steps)
+    options["eval_strategy" if "eval_strategy" in known else "evaluation_strategy"] = "steps"
+    options["use_cpu" if "use_cpu" in known else "no_cuda"] = True
+    return transformers.TrainingArguments(str(folder), report_to=[], disable_tqdm=True, **options)
+
+
+def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
+    args = make_arguments(tmp_path)
     callbacks = [WritersCallback(backends=["json", "tensorboard", "record"]), Crash()]
 
     def make_trainer(attempt):
@@ -50,3 +54,32 @@ def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
         assert shown.series("eval/loss") == [(5, 1), (10, 1), (15, 2), (20, 2)]
         assert shown.series("test/loss") == [(20, 2)]
     assert list(read_run(tmp_path).media().kind) == ["hparams"]
+
+
+def test_a_baseline_training_and_a_prediction_are_one_named_run(tmp_path):
+    model, args = Model(2), make_arguments(tmp_path, run_name="first try")
+    model.config = transformers.PretrainedConfig(width=7)
+    trainer = transformers.Trainer(model, args, None, DATA, DATA, callbacks=[WritersCallback()])
+    trainer.evaluate()
+    trainer.train()
+    trainer.predict(DATA)
+    for shown in (read_json(tmp_path), read_tensorboard(tmp_path), read_wandb(tmp_path)):
+        assert shown.steps("eval/loss") == [0, 5, 10, 15, 20]
+        assert shown.series("test/loss") == [(20, 2)]
+    runs = wandb_runs(tmp_path)
+    assert len({(run.info.run_id, run.info.display_name) for run in runs}) == 1
+    assert runs[0].info.display_name == "first try" and not (tmp_path / "previous").exists()
+    assert {"width": 7, "max_steps": 20}.items() <= runs[1].config.items()
+
+
+def test_push_to_hub_would_upload_none_of_the_logs(tmp_path):
+    from huggingface_hub.utils import filter_repo_objects
+
+    args = make_arguments(tmp_path)
+    trainer = transformers.Trainer(Model(2), args, None, DATA, DATA, callbacks=[WritersCallback()])
+    trainer.args.push_to_hub = True  # only now, or the trainer would make a repository
+    trainer.evaluate()
+    assert '"_*"' in inspect.getsource(transformers.Trainer.push_to_hub)
+    files = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()]
+    assert files and not list(filter_repo_objects(files, ignore_patterns=["_*"]))
+    assert read_json(tmp_path / "_logs").steps("eval/loss") == [0]

@@ -86,6 +86,16 @@ def read_tensorboard(folder):
     return shown
 
 
+def read_hparams(folder):
+    """As the HParams tab has them: it keeps the first set that it reads."""
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams import metadata
+
+    contents = EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")
+    info = metadata.parse_session_start_info_plugin_data(contents[metadata.SESSION_START_INFO_TAG])
+    return {key: getattr(slot, slot.WhichOneof("kind")) for key, slot in info.hparams.items()}
+
+
 class WandbRun:
     """A run's local log: LevelDB's log format in 32 KiB blocks, after a 7-byte header."""
 

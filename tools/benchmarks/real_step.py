@@ -66,9 +66,8 @@ def _detectron2(folder: str) -> Iterator[Logger]:
 
 @contextmanager
 def _summary_writer_and_wandb(folder: str) -> Iterator[Logger]:
-    from torch.utils.tensorboard import SummaryWriter
-
     import wandb
+    from torch.utils.tensorboard import SummaryWriter
 
     image, layers = _media()
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import yaml
 
+from writers.analysis.attempts import ATTEMPT_COLUMNS, describe_attempts, with_hparams
 from writers.events.names import matches
 from writers.events.scalars import join
 from writers.files import PathLike
@@ -86,8 +87,36 @@ class RecordedRun:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The config that the run was given or, failing that, the folder's ``config.yaml``."""
-        return read_config(saved_config(self.path))
+        """The config that the run was given, with whatever `put_hparams` has added.
+
+        For a folder that this library doesn't own, it is that folder's ``config.yaml``.
+        """
+        return with_hparams(read_config(saved_config(self.path)), self.path)
+
+    @property
+    def status(self) -> str:
+        """How its last attempt stands.
+
+        One of ``running``, ``finished``, ``failed``, ``stopped`` (by a signal), ``killed``, and
+        ``unknown`` for a run that doesn't say.
+        """
+        return next((row["status"] for row in reversed(describe_attempts(self.path))), "unknown")
+
+    @property
+    def attempts(self) -> "pd.DataFrame":
+        """A row for each start of the run: what made it, and how it ended::
+
+            >>> read_run("output/run").attempts[["attempt", "start_iter", "status"]]
+               attempt  start_iter    status
+            0        0           0    killed
+            1        1         200  finished
+
+        The other columns are ``command``, ``folder``, ``commit``, ``dirty``, ``host``,
+        ``versions``, ``started``, ``ended``, ``signal``, ``traceback``, ``config`` and ``parent``.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(describe_attempts(self.path), columns=ATTEMPT_COLUMNS)
 
 
 def source_of(run: RecordedRun) -> Source:

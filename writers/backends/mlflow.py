@@ -6,13 +6,14 @@ import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from writers.backends.names import shorten
 from writers.events.media.base import Media
+from writers.events.names import flatten
 from writers.files import PathLike, replacing, writable_folder
 from writers.notices import describe, logger
 from writers.pipeline.backend import Backend
@@ -112,6 +113,10 @@ class MLflowBackend(Backend):
         root = str(self._own_store.with_name(_ARTIFACTS)) if self._own_store else None
         return self._client.create_experiment(self._experiment, root)
 
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        assert self._run_id
+        self._log_params(self._run_id, flatten(config, "."))
+
     def write(self, batch: Batch) -> None:
         """MLflow keeps one of two equal metrics, and an artifact replaces its namesake."""
         from mlflow.entities import Metric
@@ -127,7 +132,7 @@ class MLflowBackend(Backend):
         for start in range(0, len(metrics), _MAX_METRICS):
             self._client.log_batch(self._run_id, metrics[start : start + _MAX_METRICS])
         counts: Counter[tuple[str, int]] = Counter()
-        for event in batch.media:
+        for event in [each for each in batch.media if each.kind != "tensorboard"]:
             try:
                 self._log_media(self._run_id, event, counts[event.name, event.step])
             except Exception as error:

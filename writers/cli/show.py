@@ -2,12 +2,13 @@
 
 import argparse
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from writers.cli import curves
 from writers.cli.curves import Curves, printable
+from writers.config.forms import users_part
 from writers.events.names import flatten
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 HELP = "print the last value, the best and the trend of each metric"
 add_arguments = curves.add_arguments
 
+_MAX_CONFIG_KEYS = 40
 _BARS = "▁▂▃▄▅▆▇█"
 _PLAIN_MARKS = str.maketrans(f"{_BARS}↓↑", "_.-:=+*#v^")
 _LOWER_IS_BETTER = re.compile(r"loss|error|time|false |perplex|\b(err|ppl|mse|mae|rmse|wer|fid)\b")
@@ -33,7 +35,10 @@ def run(args: argparse.Namespace) -> None:
     console.print(_metrics(loaded, names, 16 if len(loaded) == 1 else 8, marks))
     if len(loaded) > 1:
         console.print()
-        console.print(_differences(loaded) or "The configs are the same.")
+        console.print(_differences(loaded))
+    elif config := flatten(users_part(loaded[0].run.config), "."):
+        console.print()
+        console.print(_config(config))
 
 
 def _table() -> "Table":
@@ -86,13 +91,28 @@ def _trend(steps: np.ndarray, values: np.ndarray, width: int) -> str:
     return "".join(_BARS[round(level * 7)] if np.isfinite(level) else "!" for level in levels)
 
 
-def _differences(loaded: list[Curves]) -> "Table | None":
+def _config(config: dict[str, Any]) -> "Table | str":
+    if len(config) > _MAX_CONFIG_KEYS:
+        return f"Its config has {len(config):,} keys. Give two runs to see those that differ."
+    table = _table()
+    for header in ("config", "value"):
+        table.add_column(header, overflow="fold")
+    for key, value in config.items():
+        table.add_row(printable(key), printable(str(value)))
+    return table
+
+
+def _differences(loaded: list[Curves]) -> "Table | str":
     configs = [flatten(each.run.config, ".") for each in loaded]
+    gaps = ["-" if users_part(each.run.config) else "unknown" for each in loaded]
     table = _table()
     for header in ("config", *(each.label for each in loaded)):
         table.add_column(header, overflow="fold")
     for key in sorted(set().union(*configs) - {"OUTPUT_DIR"}):
-        values = [str(config.get(key, "-")) for config in configs]
-        if len(set(values)) > 1:
+        values = [str(config.get(key, gap)) for config, gap in zip(configs, gaps, strict=True)]
+        is_ours = key.startswith(("WRITERS.", "WANDB."))
+        if len(set(values) - ({"unknown"} if is_ours else set())) > 1:
             table.add_row(*map(printable, [key, *values]))
-    return table if table.row_count else None
+    if table.row_count:
+        return table
+    return "The configs are unknown." if "unknown" in gaps else "The configs are the same."

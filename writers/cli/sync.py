@@ -10,14 +10,16 @@ from writers.analysis.read import read_config, read_run, source_of
 from writers.compat.shell import binding_of
 from writers.config import get_cfg
 from writers.config.build import build
+from writers.config.forms import is_from_yacs, look_up, our_sections, plain
 from writers.config.merge import merge, merge_words
 from writers.config.parse import ConfigError, read_file
-from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.config.settings import Settings, config_errors
 from writers.events.storage import EventStorage
 from writers.files import writable_folder
 from writers.pipeline.feeder import Feeder
 from writers.record import layout
 from writers.record.lock import lock_folder
+from writers.run.folder import saved_config
 from writers.run.run import Output, Run
 from writers.sources import Source
 
@@ -43,10 +45,12 @@ def run(args: argparse.Namespace) -> None:
     if name in ("console", "record"):
         raise ConfigError(f"--to {name}: a run can't be replayed into that")
     # The user may have edited config.yaml, or it may be another program's.
-    stored = [recorded.config, _edited(recorded.path / "config.yaml", recorded.config)]
+    saved = read_config(saved_config(recorded.path))
+    stored = [saved, _edited(recorded.path / "config.yaml", saved)]
     cfg, states_a_period = _merged(stored, args)
     ours = {key: plain(cfg[key]) for key in ("WRITERS", "WANDB")}
-    settings = Settings(stored[0] | ours | {"OUTPUT_DIR": str(args.output or recorded.path)})
+    settings = Settings(stored[0] | ours, output_dir=str(args.output or recorded.path))
+    settings.is_yacs = is_from_yacs(saved)
     with config_errors():
         section = settings.backend(name, "--to")
     if name == "wandb":
@@ -55,6 +59,7 @@ def run(args: argparse.Namespace) -> None:
         source = source_of(recorded)
         with Run(EventStorage()).start() as syncing:
             syncing.start_iter = None  # a resume, which will put nothing
+            syncing.shown_config = settings.shown()
             feeder = _add(syncing, build(settings, section), name)
             # Writers made by hand had no period, so their own writes are repeated.
             feeder.period = section.period if states_a_period else None
@@ -79,10 +84,10 @@ def _merged(stored: list[dict[str, Any]], args: argparse.Namespace) -> tuple[Any
     cfg = get_cfg()
     cfg.WRITERS.PERIOD = _UNSTATED
     for layer in [*stored, *(read_file(args.config_file) if args.config_file else [])]:
-        sections = {key: look_up(layer, key) or {} for key in ("WRITERS", "WANDB")}
+        sections: dict[str, Any] = {"WRITERS": {}} | our_sections(layer)
         if any(layer is each for each in stored):  # another package's back end may be missing here
             sections["WRITERS"] = {
-                k: v for k, v in sections["WRITERS"].items() if k.upper() in cfg.WRITERS
+                k: v for k, v in (sections["WRITERS"] or {}).items() if k.upper() in cfg.WRITERS
             }
         merge(cfg, sections)
     merge_words(cfg, args.opts)

@@ -15,9 +15,10 @@ from writers.cli.errors import one_line_errors
 from writers.compat.printer import LOGGER_NAME
 from writers.config import get_cfg, setup_wandb
 from writers.config.build import check_all, folder_of
+from writers.config.forms import look_up
 from writers.config.merge import merge, merge_words
 from writers.config.parse import ConfigError, read_file
-from writers.config.settings import Settings, look_up
+from writers.config.settings import Settings
 from writers.process import get_rank
 from writers.record.layout import has_our_run
 from writers.run.folder import own_folder

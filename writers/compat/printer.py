@@ -116,11 +116,9 @@ class _Lines(Watcher):
         histories, hints, window = source.read(), buffer.catalog.hints, self._window_size
 
         def shown(marker: str) -> str:
-            return "  ".join(
-                f"{name}: {source.shown(name, hints.get(name, True), window)[0]:.4g}"
-                for name in histories
-                if marker in name
-            )
+            names = [name for name in histories if marker in name]
+            smooth = {n: hints.get(n, True) and n not in buffer.catalog.as_it_is for n in names}
+            return "  ".join(f"{n}: {source.shown(n, smooth[n], window)[0]:.4g}" for n in names)
 
         line = " "
         if eta is not None and math.isfinite(eta):

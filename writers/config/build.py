@@ -17,7 +17,8 @@ from writers.compat.background import BackgroundWriter, shell_around
 from writers.compat.printer import CommonMetricPrinter
 from writers.compat.shell import Shell, binding_of
 from writers.compat.writer import EventWriter
-from writers.config.settings import Section, Settings, config_errors, look_up, plain
+from writers.config.forms import look_up
+from writers.config.settings import Section, Settings, config_errors
 from writers.config.wandb import home_of, init_arguments
 from writers.pipeline.backend import Backend
 from writers.pipeline.feeder import Feeder
@@ -38,8 +39,11 @@ def _tensorboard(
     return tensorboard.make(os.path.join(url or settings.folder(), subfolder), **options)
 
 
-def _wandb(settings: Settings, image_key: str | None = None, stays_online: bool = False) -> Backend:
-    return WandbBackend(image_key, home_of(settings), stays_online, **init_arguments(settings))
+def _wandb(
+    settings: Settings, image_key: str | None = None, stays_online: bool = False, given: Any = None
+) -> Backend:
+    arguments = init_arguments(settings, given=given)
+    return WandbBackend(image_key, home_of(settings), stays_online, **arguments)
 
 
 def _mlflow(settings: Settings, **options: Any) -> Backend:
@@ -77,7 +81,7 @@ def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
 def check_all(settings: Settings) -> None:
     """Refuse what only a back end's library can judge, before a run's folder is touched."""
     if settings.uses("wandb") and get_rank() == 0:
-        init_arguments(settings)
+        init_arguments(settings, given=settings.backend_options.get("wandb", {}).get("given"))
 
 
 def in_building_order(settings: Settings) -> list[Section]:
@@ -95,7 +99,7 @@ def build(settings: Settings, section: Section) -> Worker | EventWriter:
             return Recorder(settings.folder())
         if name in _BUILT_IN:
             _, make, shell = _BUILT_IN[name]
-            backend = make(settings, **section.options)
+            backend = make(settings, **section.options | settings.backend_options.get(name, {}))
             return Feeder(backend, shell.__name__, section.window, section.rules, name)
         added, options = added_backends()[name](), dict(section.options)
         if "output_dir" in inspect.signature(added).parameters:
@@ -128,16 +132,9 @@ def folder_of(settings: Settings, others: Iterable[Any] = (), *extra: FindFiles)
     finders: list[FindFiles] = [kind.files for kind in dict.fromkeys(classes) if _is_backend(kind)]
     if subfolder := look_up(settings.cfg, "WRITERS", "TENSORBOARD", "SUBFOLDER"):
         finders.append(lambda run: tensorboard.TensorboardBackend.files(Path(run, subfolder)))
-    config = yaml.dump(plain(settings.source), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    return Folder(settings.folder(), config, [*finders, *extra])
+    config = yaml.safe_dump(settings.saved, sort_keys=False, allow_unicode=True)
+    return Folder(settings.folder(), config, [*finders, *extra], settings.shown())
 
 
 def _is_backend(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Backend)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes a value that YAML has no type for, such as a path, as text."""
-
-
-_Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_str(str(value)))

@@ -1,23 +1,26 @@
 """`open_run`: a storage with a run of its own, for any training loop."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from writers.checks import whole_number
 from writers.compat.shell import check_writers, configure, schedule_writers
 from writers.compat.writer import EventWriter
 from writers.config.build import build, check_all, folder_of, in_building_order
-from writers.config.defaults import get_cfg
-from writers.config.merge import merge
-from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.config.defaults import WRITERS
+from writers.config.run_storage import RunStorage, close_left_open, run_of
+from writers.config.settings import Settings, config_errors
 from writers.events import current
-from writers.events.storage import EventStorage
-from writers.files import PathLike
+from writers.files import PathLike, is_url, patiently
 from writers.pipeline.backend import Backend
 from writers.pipeline.feeder import Feeder
 from writers.pipeline.worker import Worker
 from writers.process import get_rank
+from writers.run.folder import stored_config
 from writers.run.run import Output, Run
+from writers.run.start import Start, plan_start
 
 
 def open_run(
@@ -26,101 +29,103 @@ def open_run(
     period: int | None = None,
     start_iter: int = 0,
     *,
-    cfg: Mapping[str, Any] | None = None,
-) -> "RunStorage":
-    """A storage whose `step` writes every `period` iterations, and whose exit closes the writers::
+    cfg: Any = None,
+    resume: bool = False,
+    parent: PathLike | None = None,
+) -> RunStorage:
+    """Log to the folder `output_dir`, from any training loop::
 
-        with open_run("output/run") as storage:
-            for batch in loader:
-                storage.put_scalar("loss", train_step(batch))
-                storage.step()
+        run = open_run("output/run", cfg=args, resume=True)
+        for step in range(first_step, 1000):
+            run.log({"loss": train_step()}, step=step)
+        run.close()
+
+    The run opens at its first use. It is also a context manager, and an `EventStorage` with all
+    the ``put_`` methods, whose `step` writes every `period` iterations.
 
     Args:
         backends: names as in ``WRITERS.BACKENDS``, and back ends or writers that you made.
-        period: how many iterations there are between writes. The default is 20.
-        start_iter: past 0, the run in the folder is resumed. At 0, it moves to ``previous/``.
-        cfg: a config to save with the run. Its ``WRITERS`` and ``WANDB`` apply.
+        period: how many steps there are between writes. The default is 20.
+        start_iter: past 0, the run in the folder is resumed from there. At 0, it moves to
+            ``previous/``.
+        cfg: a mapping, a yacs or OmegaConf config, a `Namespace` or a dataclass. It is saved with
+            the run and shown in the dashboards. Its ``WRITERS`` and ``WANDB`` apply.
+        resume: go on with the folder's run, if it has one. Steps that are logged again take the
+            place of the earlier ones.
+        parent: another run's folder. This run starts with its history before `start_iter`.
     """
-    ours = Settings(cfg or {}).cfg
-    own_writers = []
-    if backends is not None:
-        given = [backends] if isinstance(backends, str | Backend) else list(backends)
-        own_writers = [each for each in given if not isinstance(each, str)]
-        merge(ours, {"WRITERS.BACKENDS": [each for each in given if isinstance(each, str)]})
-    if period is not None:
-        merge(ours, {"WRITERS.PERIOD": whole_number("period", period)})
-    settings = Settings(_with_sections(cfg or {}, ours, OUTPUT_DIR=str(output_dir)))
-    check_all(settings)
-    return RunStorage(
-        settings, check_writers(own_writers), whole_number("start_iter", start_iter, 0)
-    )
+    options: dict[str, Any] = {"cfg": cfg, "resume": resume, "parent": parent}
+    return _make(output_dir, {}, "run", backends, period, start_iter, **options)
 
 
 def start_without_console(
-    folder: PathLike, defaults: dict[str, Any], ranks: str | None, **options: Any
-) -> Run:
-    """For front ends and trainers, which print by themselves, and never step the storage.
+    folder: PathLike, defaults: Mapping[str, Any], ranks: str | None, **options: Any
+) -> RunStorage:
+    """For front ends and trainers, which print by themselves. It is open, and never current.
 
     `options` are those of `open_run`.
     """
-    given, cfg = options.pop("cfg", None) or {}, get_cfg()
-    merge(cfg, {"WRITERS.BACKENDS": [name for name in cfg.WRITERS.BACKENDS if name != "console"]})
-    merge(cfg, defaults)
-    merge(cfg, {key: plain(look_up(given, key)) for key in ("WRITERS", "WANDB")})
-    run = open_run(folder, cfg=_with_sections(given, cfg), **options)._start(ranks)  # noqa: SLF001
-    run.write_by_time()
-    return run
+    quiet = {"WRITERS.BACKENDS": [name for name in WRITERS["BACKENDS"] if name != "console"]}
+    storage = _make(folder, quiet | dict(defaults), ranks, **options)
+    run_of(storage, becomes_current=False).write_by_time()
+    return storage
 
 
-def _with_sections(cfg: Mapping[str, Any], ours: Any, **others: Any) -> dict[str, Any]:
-    """`cfg`, with the ``WRITERS`` and ``WANDB`` of `ours`, in whatever case it spelled them."""
-    sections = {"WRITERS": ours.WRITERS, "WANDB": ours.WANDB} | others
-    return {
-        key: plain(value) for key, value in cfg.items() if str(key).upper() not in sections
-    } | sections
+def _make(
+    output_dir: PathLike,
+    defaults: Mapping[str, Any],
+    ranks: str | None,
+    /,
+    backends: Iterable[str | Backend | EventWriter] | None = None,
+    period: int | None = None,
+    start_iter: int = 0,
+    *,
+    cfg: Any = None,
+    resume: bool = False,
+    parent: PathLike | None = None,
+    options: Mapping[str, dict[str, Any]] | None = None,
+) -> RunStorage:
+    if is_url(output_dir):
+        raise ValueError(
+            f"{output_dir} must be a local folder; only JSON and TensorBoard take a URL"
+        )
+    own_writers, given = [], dict[str, Any]()
+    if backends is not None:
+        listed = [backends] if isinstance(backends, str | Backend) else list(backends)
+        own_writers = check_writers(each for each in listed if not isinstance(each, str))
+        given["WRITERS.BACKENDS"] = [each for each in listed if isinstance(each, str)]
+    if period is not None:
+        given["WRITERS.PERIOD"] = whole_number("period", period)
+    folder = Path(output_dir).expanduser().absolute()
+    settings = Settings(cfg, defaults, given, str(output_dir))
+    settings.backend_options = options or {}
+    if parent is not None and not settings.uses("record"):
+        raise ValueError("a run with a parent needs the back end 'record', to hold that history")
+    close_left_open(folder.resolve())
+    start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)
+    check_all(settings)
+    if cfg is None and start.is_resume:
+        settings.keep(patiently(partial(stored_config, folder)))
+    return RunStorage(
+        folder.resolve(), start.iteration, partial(_start, settings, own_writers, start, ranks)
+    )
 
 
-class RunStorage(EventStorage):
-    """What `open_run` returns: an `EventStorage` that opens its run as its block is entered."""
-
-    def __init__(self, settings: Settings, own_writers: list[Any], start_iter: int) -> None:
-        super().__init__(start_iter)
-        self._settings, self._own_writers = settings, own_writers
-        self._run: Run | None = None
-
-    def step(self) -> None:
-        """Write, if a period ends with this iteration, and go on to the next."""
-        if self._run is None:
-            raise RuntimeError("use open_run as 'with open_run(...) as storage:'")
-        self._run.write_due(self._buffer.iteration)
-        self._buffer.iteration += 1
-
-    def __enter__(self) -> "RunStorage":
-        self._start("run")
-        return super().__enter__()
-
-    def __exit__(self, exc_type: Any, error: BaseException | None, traceback: Any) -> None:
-        super().__exit__(exc_type, error, traceback)
-        if self._run:
-            self._run.close()
-
-    def _start(self, ranks: str | None) -> Run:
-        if self._run is not None:
-            raise RuntimeError("a run can be entered once; call open_run again")
-        settings = self._settings
-        run = Run.of(self).start(folder_of(settings, self._own_writers), ranks)
-        run.schedule.period = settings.period
-        current.push(self)  # a writer belongs to the storage that is current when it is made
-        try:
-            configure(run, settings.metrics, settings.max_backlog_mb)
-            _add_outputs(run, settings, self._own_writers)
-        except BaseException:
-            run.close()
-            raise
-        finally:
-            current.pop(self)
-        self._run = run
-        return run
+def _start(
+    settings: Settings, own_writers: list[Any], start: Start, ranks: str | None, run: Run
+) -> None:
+    run.start_iter = start.point
+    run.start(folder_of(settings, own_writers), ranks, start.parent)
+    run.schedule.period = settings.period
+    current.push(run.storage)  # a writer belongs to the storage that is current when it is made
+    try:
+        configure(run, settings.metrics, settings.max_backlog_mb)
+        _add_outputs(run, settings, own_writers)
+    except BaseException:
+        run.close()
+        raise
+    finally:
+        current.pop(run.storage)
 
 
 def _add_outputs(run: Run, settings: Settings, own_writers: list[Any]) -> None:

@@ -1,12 +1,25 @@
 """The part of any config that concerns writers, checked in full before anything is made."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from yacs.config import CfgNode
+
 from writers.checks import one_of, whole_number
 from writers.config.defaults import BUILT_IN_BACKENDS, get_cfg
+from writers.config.forms import (
+    SECTIONS,
+    as_data,
+    as_mapping,
+    is_from_yacs,
+    look_up,
+    our_sections,
+    plain,
+    turns_wandb_off,
+    users_part,
+)
 from writers.config.merge import merge
 from writers.config.parse import ConfigError
 from writers.config.rules import lower_keys, read_rules
@@ -29,16 +42,37 @@ class Section:
 
 
 class Settings:
-    """Takes a yacs config, an OmegaConf one, or a plain mapping."""
+    """Takes any kind of config that `as_mapping` does.
 
-    def __init__(self, cfg: Mapping[str, Any]) -> None:
-        if not isinstance(cfg, Mapping):
-            raise TypeError(f"the config must be a yacs CfgNode or a mapping, not {cfg!r}")
-        self.source = cfg
+    Args:
+        before, after: settings that apply under the config's own, and over them.
+        output_dir: the run's folder, whatever the config says.
+    """
+
+    def __init__(
+        self,
+        cfg: Any,
+        before: Mapping[str, Any] | None = None,
+        after: Mapping[str, Any] | None = None,
+        output_dir: str | None = None,
+    ) -> None:
+        self.is_yacs = isinstance(cfg, CfgNode)
+        self.backend_options: Mapping[str, dict[str, Any]] = {}  # a front end's, by back end
+        self.source = as_mapping(cfg)
         self.cfg = get_cfg()
-        merge(self.cfg, {key: plain(look_up(cfg, key)) for key in ("WRITERS", "WANDB")})
-        section = self.cfg.WRITERS
-        self.output_dir = look_up(cfg, "OUTPUT_DIR") or look_up(cfg, "train", "output_dir")
+        for layer in (before or {}, our_sections(cfg), after or {}):
+            merge(self.cfg, layer)
+        cfg, section = self.source, self.cfg.WRITERS
+        if turns_wandb_off(cfg):
+            section.BACKENDS = [name for name in section.BACKENDS if str(name).lower() != "wandb"]
+        self.output_dir = (
+            output_dir or look_up(cfg, "OUTPUT_DIR") or look_up(cfg, "train", "output_dir")
+        )
+        self.saved = cfg  # with the run
+        if output_dir:
+            ours = {key: as_data(self.cfg[key]) for key in SECTIONS}
+            self.saved = cfg | {"OUTPUT_DIR": output_dir}
+            self.saved |= {k: v for k, v in ours.items() if isinstance(cfg.get(k, v), dict)}
         self.max_iter = look_up(cfg, "SOLVER", "MAX_ITER") or look_up(cfg, "train", "max_iter")
         with config_errors():
             self.period = whole_number("WRITERS.PERIOD", section.PERIOD)
@@ -70,6 +104,27 @@ class Settings:
         rules = self.cfg.WRITERS.RULES
         return None if rules is None else read_rules(rules, "WRITERS.RULES")
 
+    def keep(self, stored: Mapping[str, Any]) -> None:
+        """At a resume that is given no config, the run keeps the one that it has."""
+        self.source = users_part(stored)
+        self.is_yacs = is_from_yacs(stored)
+        self.saved = self.source | self.saved
+
+    def shown(self) -> dict[str, Any]:
+        """The part of the config that dashboards show."""
+        sections = self.cfg.WANDB.CONFIG_SECTIONS
+        if (excluded := self.cfg.WANDB.CONFIG_EXCLUDE_KEYS) is not None:
+            unwanted = {key.lower() for key in excluded}
+            return {k: value for k, value in self.saved.items() if str(k).lower() not in unwanted}
+        if sections is None and not self.is_yacs:
+            return users_part(self.source)
+        with config_errors("WANDB: "):
+            for name in sections or ():
+                one_of("CONFIG_SECTIONS", name.upper(), [str(key).upper() for key in self.saved])
+        names = ("model", "solver") if sections is None else sections
+        found = {name.lower(): look_up(self.saved, name) for name in names}
+        return {name: value for name, value in found.items() if value is not None}
+
     def uses(self, name: str) -> bool:
         return any(backend.name == name for backend in self.backends)
 
@@ -87,25 +142,6 @@ def config_errors(prefix: str = "") -> Iterator[None]:
         raise
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{prefix}{error}") from None
-
-
-def look_up(cfg: Any, *path: str) -> Any:
-    """The value at a path of keys in any case, or None."""
-    for part in path:
-        keys = [key for key in cfg if str(key).lower() == part.lower()] if cfg else []
-        if not keys or not isinstance(cfg, Mapping):
-            return None
-        cfg = cfg[part if part in keys else keys[0]]
-    return cfg
-
-
-def plain(value: Any) -> Any:
-    """A copy in dicts and lists."""
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [plain(item) for item in value]
-    return value
 
 
 def _check_monitors(monitors: Any) -> Any:

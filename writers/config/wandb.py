@@ -7,8 +7,8 @@ from typing import Any
 
 from writers.backends.wandb import session
 from writers.backends.wandb.start import check_arguments
-from writers.checks import one_of
-from writers.config.settings import Settings, config_errors, look_up, plain
+from writers.config.forms import look_up, plain
+from writers.config.settings import Settings, config_errors
 from writers.files import is_url
 from writers.notices import describe, logger
 from writers.process import get_rank
@@ -50,34 +50,22 @@ def home_of(settings: Settings) -> Path | None:
     return Path(settings.folder()).expanduser().absolute() if is_local else None
 
 
-def init_arguments(settings: Settings, config_file: str | None = None) -> dict[str, Any]:
+def init_arguments(
+    settings: Settings, config_file: str | None = None, given: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """`given` are arguments of `wandb.init` as the user has passed them."""
     section = plain(settings.cfg.WANDB)
     arguments = {key.lower(): value for key, value in section.items() if value is not None}
     names = [arguments.get("name"), config_file and os.path.basename(config_file)]
     arguments["name"] = "_".join(filter(None, names)) or None
     if "settings" in arguments and isinstance(arguments["settings"], dict):
         arguments["settings"] = {key.lower(): v for key, v in arguments["settings"].items()}
+    arguments |= given or {}
     if not (os.environ.get("WANDB_DIR") or look_up(section, "settings", "root_dir")):
         arguments.setdefault("dir", home_of(settings))
     with config_errors("WANDB: "):
-        arguments["config"] = _run_config(settings.source, arguments, config_file)
+        named = {"cfg_file": config_file} if config_file else {}
+        arguments["config"] = settings.shown() | named | dict(arguments.get("config") or {})
+        for key in ("config_sections", "config_exclude_keys"):
+            arguments.pop(key, None)
         return check_arguments(arguments)
-
-
-def _run_config(
-    cfg: Mapping[str, Any], arguments: dict[str, Any], config_file: str | None
-) -> dict[str, Any]:
-    sections = arguments.pop("config_sections", None)
-    excluded = arguments.pop("config_exclude_keys", None)
-    if excluded is not None:
-        unwanted = {key.lower() for key in excluded}
-        config = {key: plain(value) for key, value in cfg.items() if key.lower() not in unwanted}
-    else:
-        for name in sections or ():
-            one_of("CONFIG_SECTIONS", name.upper(), [key.upper() for key in cfg])
-        names = ("model", "solver") if sections is None else sections
-        found = {name.lower(): look_up(cfg, name) for name in names}
-        config = {name: plain(value) for name, value in found.items() if value is not None}
-    if config_file:
-        config["cfg_file"] = config_file
-    return config | dict(arguments.get("config") or {})

@@ -85,6 +85,7 @@ class Buffer:
     def __init__(self, start_iter: int, max_history: int) -> None:
         self.iteration = self.start_iter = start_iter
         self.has_loop = False  # set by a loop that will step it, before its first step
+        self.follows_steps = False  # the iteration is only the highest step, so it is no clock
         self.entries: list[Entry] = []
         self.max_bytes = MAX_BACKLOG_MB << 20
         self.open_bytes = 0  # an estimate of what has been put since the last cut
@@ -100,6 +101,8 @@ class Buffer:
         self._catalog_lock = Lock()
         self.receiver: Receiver | None = None
         self.across_ranks: Callable[[Chunk], Chunk] | None = None
+        self.copies: list[Chunk] | None = None  # if set, it gets each chunk, within the limit
+        self._copied_bytes = 0
         self.written_at: int | None = None  # the iteration of the last write
         self._media: list[Media] = []
         self._axis_values: dict[str, Number] = {}
@@ -145,6 +148,11 @@ class Buffer:
             self.catalog.pin(name, **fields)
             if "axis" in fields and name in self.plain:
                 self.plain, self.layouts = {}, {}
+
+    def show_as_it_is(self, name: str) -> None:
+        """Unless `define` says otherwise."""
+        with self._catalog_lock:
+            self.catalog.show_as_it_is(name)
 
     def note_part(self, name: str, across_ranks: str | None, ranks: int) -> None:
         """Each rank puts a part of this scalar. With no `across_ranks`, a part is the whole."""
@@ -247,13 +255,27 @@ class Buffer:
             chunk = self._take(reason)
             if self.across_ranks:
                 chunk = self.across_ranks(chunk)
-            if not self.is_stepped:
-                chunk = _without_a_clock(chunk)
-            self._keep_until_written(chunk)
-            if self.receiver:
-                self.receiver.receive(chunk)
+            if self.follows_steps or not self.is_stepped:
+                chunk = _without_a_clock(chunk, self.follows_steps)
+            self._pass_on(chunk)
         if self.receiver and reason in ("size", "write"):  # the others have deadlines
             self.receiver.wait_for_room(reason)
+
+    def _pass_on(self, chunk: Chunk) -> None:
+        self._keep_until_written(chunk)
+        if self.copies is not None and chunk.has_events:
+            self.copies.append(chunk)
+            self._copied_bytes += chunk.nbytes
+            self.copies = self.copies if self._copied_bytes < self.max_bytes else None
+        if self.receiver:
+            self.receiver.receive(chunk)
+
+    def adopt(self, chunk: Chunk) -> None:
+        """Take the events of another buffer's chunk, with no iteration."""
+        with self.lock:
+            self._chunks_cut += 1
+            place = {"number": self._chunks_cut, "iteration": self.iteration, "reason": "time"}
+            self._pass_on(_without_a_clock(replace(chunk, **place), True))  # type: ignore[arg-type]
 
     def unwritten(self) -> list[Chunk]:
         """The chunks since the last write, for a writer that joins now. Hold `lock`."""
@@ -350,7 +372,7 @@ def _scalars_of(parts: list[Entries], table: list[Series], revised: set[int]) ->
     return join(columns)
 
 
-def _without_a_clock(chunk: Chunk) -> Chunk:
+def _without_a_clock(chunk: Chunk, for_all: bool) -> Chunk:
     """A loop may give every put its `cur_iter`, and never step the storage.
 
     Its iteration then says nothing of when a value with a later step was put.
@@ -358,11 +380,11 @@ def _without_a_clock(chunk: Chunk) -> Chunk:
 
     def scalars() -> Scalars:
         raw = chunk.scalars()
-        is_ahead = raw.steps > raw.iterations
+        is_ahead = (raw.steps > raw.iterations) | for_all
         return raw._replace(iterations=np.where(is_ahead, UNKNOWN, raw.iterations))
 
     media = [
-        replace(event, iteration=None) if event.step > (event.iteration or 0) else event
+        replace(event, iteration=None) if for_all or event.step > (event.iteration or 0) else event
         for event in chunk.media
     ]
     return replace(chunk, scalars=scalars, media=media)

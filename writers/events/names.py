@@ -76,6 +76,7 @@ class Catalog:
         self.table: list[Series] = []
         self.hints: dict[str, bool] = {}
         self.axes: set[str] = set()
+        self.as_it_is: set[str] = set()  # names whose `reduce` is by default "all"
         self.ranks_needed: dict[str, int] = {}  # of scalars that each rank has only a part of
         self.revised: list[int] = []  # the places that have changed since the last cut
         self._places: dict[str, int] = {}
@@ -100,6 +101,10 @@ class Catalog:
         if not fields.items() <= self._pinned.get(name, {}).items():
             self._pinned.setdefault(name, {}).update(fields)
             self._revise([name])
+
+    def show_as_it_is(self, name: str) -> None:
+        self.as_it_is.add(name)
+        self._revise([name])
 
     def of(self, name: str, hint: bool | None = None) -> Series:
         """The series of a name that is being put. Scalars pass their smoothing hint."""
@@ -137,6 +142,8 @@ class Catalog:
     def _resolve(self, name: str, order: int) -> Series:
         smoothed = self.hints.get(name, True) and name not in self.axes
         fields: dict[str, Any] = {"reduce": "median" if smoothed else "last", "order": order}
+        if name in self.as_it_is and name not in self.axes:
+            fields["reduce"] = "all"
         fields |= self._fields_by_pattern(name) | self._pinned.get(name, {})
         if fields.get("axis") in (name, "iteration"):
             del fields["axis"]

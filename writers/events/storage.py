@@ -49,6 +49,11 @@ _from_one_device = never_traced(from_one_device)
 _ONE = 1  # compared by identity: `==` would read a weight that is on a device
 _ONE_VALUE_BYTES = ENTRY_BYTES + VALUE_BYTES
 
+_STEP_IS_A_NAME = (
+    "put_scalars(step=...) logs a metric called 'step'. To say where values are shown, use "
+    "log(values, step=...) of open_run, or put_scalars(cur_iter=...)."
+)
+
 
 @has_fast_puts
 class EventStorage:
@@ -119,13 +124,30 @@ class EventStorage:
             self._put_checked({check_name(name): value}, smoothing_hint, cur_iter, weight)
 
     def put_scalars(
-        self, /, *, smoothing_hint: Any = True, cur_iter: Any = None, **kwargs: Any
+        self,
+        mapping: Mapping[str, Any] | None = None,
+        /,
+        *,
+        smoothing_hint: Any = True,
+        cur_iter: Any = None,
+        **kwargs: Any,
     ) -> None:
-        """Put several scalars, faster than one by one: ``put_scalars(loss=loss, accuracy=0.9)``."""
+        """Put several scalars, faster than one by one.
+
+        They may be keywords, or one mapping::
+
+            storage.put_scalars(loss=loss, accuracy=0.9)
+            storage.put_scalars({"val/loss": 0.4})
+        """
         if compiling.is_tracing():
             return untraced(EventStorage.put_scalars)(
-                self, smoothing_hint=smoothing_hint, cur_iter=cur_iter, **kwargs
+                self, mapping, smoothing_hint=smoothing_hint, cur_iter=cur_iter, **kwargs
             )
+        has_step = "step" in kwargs
+        if mapping is not None:
+            if not isinstance(mapping, dict | Mapping):
+                raise TypeError(f"put_scalars needs keywords or a dict, not {mapping!r:.40}")
+            kwargs = {**mapping, **kwargs} if kwargs else mapping  # type: ignore[assignment]
         key = (self._prefix.get(), smoothing_hint, tuple(kwargs))
         buffer = self._buffer
         layout = buffer.layouts.get(key)
@@ -148,7 +170,11 @@ class EventStorage:
                 if buffer.open_bytes > buffer.cut_at_bytes:
                     buffer.cut("size")
                 return
-        self._put_checked(kwargs, smoothing_hint, cur_iter, 1)
+        self._put_checked(
+            {check_name(k): v for k, v in kwargs.items()}, smoothing_hint, cur_iter, 1
+        )
+        if has_step:
+            buffer.notices.warn_once("step", _STEP_IS_A_NAME)
         if kwargs and not layout:
             buffer.remember_layout(key)
 
@@ -450,6 +476,19 @@ def scoped(storage: EventStorage, name: str) -> str:
 def pin(storage: EventStorage, name: str, **fields: Any) -> None:
     """Fix how one name is shown, whatever `define` says."""
     buffer_of(storage).pin(scoped(storage, name), **fields)
+
+
+def show_as_it_is(storage: EventStorage, name: str) -> str:
+    """Have every value of a scalar shown, unless `define` says otherwise. Returns its full name."""
+    name, buffer = storage._prefix.get() + name, storage._buffer  # noqa: SLF001
+    if name not in buffer.catalog.as_it_is:
+        buffer.show_as_it_is(name)
+    return name
+
+
+def put_content(storage: EventStorage, step: int, kind: Any, name: str, *arguments: Any) -> None:
+    """Put an event whose class no ``put_`` method has."""
+    storage._put_media(step, storage._content(kind, name, *arguments))  # noqa: SLF001
 
 
 def check_step(value: Any) -> int:

@@ -1,14 +1,18 @@
 """What front ends share: a storage, writes that nobody has to call, and x-axes of their own."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from writers.config.forms import look_up
 from writers.config.open_run import start_without_console
-from writers.config.settings import look_up
+from writers.config.run_storage import RunStorage, closes_by_itself
 from writers.events.buffer import Place, placed
 from writers.events.current import NoStorageError, get_event_storage, has_event_storage
+from writers.events.media.pixels import is_pil
+from writers.events.snapshots import is_tensor, numeric
 from writers.events.storage import EventStorage, check_step, pin
 from writers.files import PathLike
 from writers.run.run import Run
@@ -31,7 +35,8 @@ class FrontEnd:
             # Names carry their mode or loader, which W&B's rule for losses would contradict.
             rules = look_up(run_options.get("cfg"), "WRITERS", "RULES")
             defaults |= {} if rules else {"WRITERS.WANDB.RULES": []}
-            self._own_run = start_without_console(log_dir, defaults, "run", **run_options)
+            storage = start_without_console(log_dir, defaults, "run", **run_options)
+            self._own_run = Run.of(storage)
         self._last_run = self._own_run
         self._training_step = 0
 
@@ -43,6 +48,8 @@ class FrontEnd:
             self._write()
 
     def __enter__(self: Self) -> Self:
+        if self._own_run and isinstance(storage := self._own_run.storage, RunStorage):
+            closes_by_itself(storage)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -72,7 +79,9 @@ class FrontEnd:
             iteration = max(run.storage.iter, self._training_step)
             run.write_by_time(until_stepped=True)
         with placed(
-            Place(int(place) if place.is_integer() else place, _time(wall_time), iteration)
+            Place(
+                int(place) if place.is_integer() else place, check_wall_time(wall_time), iteration
+            )
         ):
             yield run.storage
 
@@ -91,10 +100,27 @@ class FrontEnd:
             run.write_everything()
 
 
-def _time(wall_time: Any) -> float | None:
+def check_wall_time(wall_time: Any) -> float | None:
     try:
         if wall_time is None or 0 <= float(wall_time) < _YEAR_10000:
             return None if wall_time is None else float(wall_time)
     except (TypeError, ValueError):
         pass
     raise ValueError(f"walltime must be in seconds since 1970, not {wall_time!r}")
+
+
+def arrange(images: Any, given: str | None, wanted: str) -> Any:
+    """Put the axes that `given` names in the order of `wanted`."""
+    if given is None or is_pil(images):
+        return images
+    images, given = numeric(images), given.upper()
+    order = [given.index(axis) for axis in wanted if axis in given]
+    if not len(order) == len(given) == images.ndim:
+        raise ValueError(f"dataformats={given!r} doesn't fit the shape {tuple(images.shape)}")
+    return images.permute(order) if is_tensor(images) else images.transpose(order)
+
+
+def close_figures(figures: list[Any]) -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        for each in figures:
+            pyplot.close(each)

@@ -1,6 +1,5 @@
 """`ModeWriter`: the style of the PyTorch project templates."""
 
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,10 +7,8 @@ from typing import Any
 
 from writers.checks import one_of
 from writers.events.entries import to_number
-from writers.events.media.pixels import is_pil
-from writers.events.snapshots import is_tensor, numeric
 from writers.files import PathLike
-from writers.frontends.base import FrontEnd
+from writers.frontends.base import FrontEnd, arrange, close_figures
 from writers.frontends.stats import Stats
 from writers.process import get_rank
 
@@ -116,7 +113,7 @@ class ModeWriter(FrontEnd):
     def add_image(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
         """Log a CHW, HWC or HW image. The order is inferred, unless `dataformats=` names it."""
         if self._enabled:
-            image = _arrange(
+            image = arrange(
                 options.pop("data", img_tensor), options.pop("dataformats", None), "CHW"
             )
             self._put("image", tag, [image], place, options)
@@ -124,7 +121,7 @@ class ModeWriter(FrontEnd):
     def add_images(self, tag: str, img_tensor: Any = None, *place: Any, **options: Any) -> None:
         """Log a batch of images, shown together. `dataformats=` names the axes, as in ``NHWC``."""
         if self._enabled:
-            batch = _arrange(
+            batch = arrange(
                 options.pop("data", img_tensor), options.pop("dataformats", None), "NCHW"
             )
             self._put("images", tag, [batch], place, options)
@@ -139,11 +136,11 @@ class ModeWriter(FrontEnd):
     ) -> None:
         """Log a matplotlib figure or a list of them, and close each unless `close` is False."""
         if self._enabled:
-            figures = options.pop("data", figure)
-            for each in figures if isinstance(figures, list) else [figures]:
-                self._put("figure", tag, [each], (global_step,), dict(options))
-                if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
-                    pyplot.close(each)
+            figure = options.pop("data", figure)
+            figures = figure if isinstance(figure, list) else [figure]
+            for each in figures:
+                self._put("figure", tag, [each], (global_step,), options)
+            close_figures(figures if close else [])
 
     def add_audio(
         self,
@@ -285,14 +282,3 @@ class ModeWriter(FrontEnd):
 
 def _step_and_time(global_step: Any = None, walltime: float | None = None) -> tuple[Any, Any]:
     return global_step, walltime
-
-
-def _arrange(images: Any, given: str | None, wanted: str) -> Any:
-    """Put the axes that `given` names in the order of `wanted`."""
-    if given is None or is_pil(images):
-        return images
-    images, given = numeric(images), given.upper()
-    order = [given.index(axis) for axis in wanted if axis in given]
-    if not len(order) == len(given) == images.ndim:
-        raise ValueError(f"dataformats={given!r} doesn't fit the shape {tuple(images.shape)}")
-    return images.permute(order) if is_tensor(images) else images.transpose(order)

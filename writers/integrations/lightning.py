@@ -1,20 +1,27 @@
 """A logger for Lightning: ``Trainer(logger=WritersLogger("output/run"))``."""
 
+import inspect
 import os
-from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from writers.events.storage import EventStorage
+from writers.config.forms import as_mapping
+from writers.config.run_storage import RunStorage
+from writers.events.media.table import as_table
+from writers.events.storage import EventStorage, check_step
 from writers.files import PathLike
-from writers.integrations import reduced
-from writers.run.run import Run
+from writers.frontends.summary_writer import SummaryWriter
+from writers.integrations.reduced import TrainersRun
 
 __all__ = ["WritersLogger"]
+
+# Under ``fast_dev_run`` this takes our place, and a module's ``self.logger.storage`` must work.
+DummyLogger.storage = property(lambda _: EventStorage())  # type: ignore[attr-defined]
 
 
 class WritersLogger(Logger):
@@ -24,7 +31,8 @@ class WritersLogger(Logger):
         trainer.fit(model, loader)
 
     A `fit` from a checkpoint resumes the run in `log_dir`, and a `fit` from the start moves that
-    run aside. A later `test` or `validate` adds to the run.
+    run aside. What this logger gets before or after a `fit` is part of the same run. It works with
+    Fabric too, where steps that are logged again take the place of the earlier ones.
 
     Args:
         log_dir: the run's folder. No ``version_N`` sub-folder is made in it.
@@ -33,7 +41,9 @@ class WritersLogger(Logger):
 
     def __init__(self, log_dir: PathLike, **run_options: Any) -> None:
         super().__init__()
-        self._follower = _Follower(os.fspath(log_dir), run_options)
+        self._folder = os.fspath(log_dir)
+        self._run = TrainersRun(self._folder, run_options)
+        self._follower = _Follower(self._run)
 
     @property
     def name(self) -> str:
@@ -48,9 +58,9 @@ class WritersLogger(Logger):
     @property
     def save_dir(self) -> str:
         """The run's folder, under which Lightning keeps its checkpoints."""
-        return self._follower.folder
+        return self._folder
 
-    log_dir = save_dir
+    log_dir = root_dir = save_dir
 
     @property
     def storage(self) -> EventStorage:
@@ -58,82 +68,153 @@ class WritersLogger(Logger):
 
             self.logger.storage.put_image("sample", image)  # in a LightningModule
 
-        On ranks other than 0, what is put here is discarded. This property isn't called
-        `experiment`, because Lightning reads that before it is known whether a `fit` is a resume.
+        On ranks other than 0, what is put here is discarded.
         """
-        is_first = getattr(rank_zero_only, "rank", 0) == 0
-        return self._follower.open().storage if is_first else EventStorage()
+        return self._run.open() if _is_first() else EventStorage()
+
+    @property
+    def experiment(self) -> Any:
+        """A `SummaryWriter` on this run, as Lightning's TensorBoard logger has."""
+        return _Experiment(self._run) if _is_first() else DummyLogger().experiment
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Put each value unsmoothed at `step`, which by default is the current iteration."""
-        follower = self._follower
-        run = follower.open()
-        step = run.storage.iter if step is None else int(step)
-        if not follower.is_fitting:  # there, the step may be the user's own, such as a count
-            reduced.reach(run, step)
-        reduced.put_metrics(run, metrics, step, follower.last_points)
+        run, follower = self._run, self._follower
+        if follower.trainer_step is None and _is_called_by_fabric():
+            run.put_metrics(metrics, run.follow_steps(step))
+            if step is None:
+                run.reach(run.open().iter + 1)
+            return
+        step = run.open().iter if step is None else check_step(step)
+        if not run.is_training:  # there, the step may be the user's own, such as a count
+            if step == follower.trainer_step == 0 and follower.checkpoint:
+                step, epoch = follower.checkpoint
+                metrics = {key: epoch if key == "epoch" else each for key, each in metrics.items()}
+            run.open()
+            run.reach(step)
+        run.put_metrics(metrics, step)
 
     @rank_zero_only
-    def log_hyperparams(self, params: Mapping[str, Any] | Namespace, *_: Any, **__: Any) -> None:
-        """Put hyperparameters, or hold them until the run opens.
+    def log_hyperparams(
+        self, params: Any, metrics: Any = None, step: int | None = None, *_: Any, **__: Any
+    ) -> None:
+        """Put hyperparameters, or hold them until the run opens. `metrics` are logged too."""
+        self._run.add_hparams(as_mapping(params))
+        if metrics is not None:
+            metrics = metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}
+            self.log_metrics(metrics, step or 0)
 
-        A resume drops the held ones, because its run has them already.
-        """
-        self._follower.hparams |= vars(params) if isinstance(params, Namespace) else dict(params)
-        if self._follower.run:
-            self._follower.open()
+    @rank_zero_only
+    def log_image(self, key: str, images: list[Any], step: int | None = None, **lists: Any) -> None:
+        """Put a list of images, and ``caption=`` for each, as Lightning's W&B logger takes them."""
+        if unknown := lists.keys() - {"caption"}:
+            raise TypeError(f"log_image takes no {unknown.pop()}; logger.storage.put_image does")
+        self.storage.put_images(
+            key, [_picture(each) for each in images], lists.get("caption"), step
+        )
+
+    @rank_zero_only
+    def log_table(
+        self,
+        key: str,
+        columns: list[str] | None = None,
+        data: list[list[Any]] | None = None,
+        dataframe: Any = None,
+        step: int | None = None,
+    ) -> None:
+        """Put a DataFrame, or rows of `data` under `columns`."""
+        self.storage.put_table(
+            key, as_table(columns, data) if dataframe is None else dataframe, step
+        )
+
+    log_text = log_table
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Log no graph, but add a callback that follows the model's trainer.
 
         This is the only call in which Lightning lets a logger reach the trainer. The callback tells
-        the logger about resumes and checkpoints.
+        the logger about resumes and checkpoints. For a graph, use ``experiment.add_graph``.
         """
-        trainer = getattr(model, "_trainer", None)
-        if trainer and self._follower not in trainer.callbacks:
-            trainer.callbacks.insert(0, self._follower)
+        if trainer := getattr(model, "_trainer", None):
+            self._follower.follow(trainer)
 
     def finalize(self, status: str) -> None:
         """Close the run. A later call of the trainer opens it again."""
-        self._follower.close()
+        self._run.close()
+
+
+def _is_first() -> bool:
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
+def _is_called_by_fabric() -> bool:
+    """Fabric tells a logger nothing else of itself."""
+    frame = inspect.currentframe()
+    for _ in range(4):
+        if frame := frame and frame.f_back:  # noqa: SIM102
+            if frame.f_globals.get("__name__") == "lightning.fabric.fabric":
+                return True
+    return False
+
+
+def _picture(image: Any) -> Any:
+    if not isinstance(image, str | os.PathLike):
+        return image
+    import PIL.Image
+
+    with PIL.Image.open(image) as file:
+        return file.copy()
+
+
+class _Experiment(SummaryWriter):
+    """Lightning asks for it before it is known whether a `fit` is a resume, so it opens nothing."""
+
+    def __init__(self, run: TrainersRun) -> None:
+        self._trainers_run, self.log_dir = run, run.folder
+
+    def flush(self) -> None:
+        self._trainers_run.before_checkpoint()
+
+    close = flush
+
+    def _storage(self) -> RunStorage:
+        return self._trainers_run.open()
+
+    def _go_to(self, storage: RunStorage, step: Any) -> int:
+        return 0 if step is None else check_step(step)
 
 
 class _Follower(Callback):
-    """Holds the logger's run, and tells it where the trainer is."""
+    """Tells the logger's run where the trainer is."""
 
-    def __init__(self, folder: str, options: dict[str, Any]) -> None:
-        self.folder, self._options = folder, options
-        self.run: Run | None = None
-        self.hparams: dict[str, Any] = {}
-        self.last_points: dict[str, Any] = {}
-        self.is_fitting = False
+    def __init__(self, run: TrainersRun) -> None:
+        self._run = run
+        self.trainer_step: int | None = None
+        self.checkpoint: tuple[int, int] | None = None  # its step and epoch
 
-    def open(self, start_iter: int | None = None) -> Run:
-        self.run = self.run or reduced.start_run(self.folder, start_iter, self._options)
-        if self.hparams and not start_iter:
-            self.run.storage.put_hparams(self.hparams)
-        self.hparams = {}
-        return self.run
-
-    def close(self) -> None:
-        if self.run:
-            self.run.close()
-            self.run, self.last_points, self.is_fitting = None, {}, False
+    def follow(self, trainer: Any) -> None:
+        others = [
+            each for each in trainer.callbacks if getattr(each, "_run", None) is not self._run
+        ]
+        trainer.callbacks[:] = [self, *others]
+        loaded = trainer._checkpoint_connector._loaded_checkpoint  # noqa: SLF001
+        loop = (loaded or {}).get("loops", {}).get("fit_loop", {}).get("epoch_loop.state_dict", {})
+        step = loop.get("_batches_that_stepped", (loaded or {}).get("global_step"))
+        self.checkpoint = None if step is None else (step, loaded.get("epoch", 0))
+        self.trainer_step = _step(trainer)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            self.close()  # whatever a sanity check opened
-            self.open(_step(trainer))
-            self.is_fitting = True
+            self._run.begin_training(_step(trainer))
+
+    on_sanity_check_start = on_train_start
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
-        if self.run:
-            reduced.reach(self.run, _step(trainer))
+        self._run.reach(_step(trainer))
 
     def on_save_checkpoint(self, *_: Any) -> None:
-        if self.run:
-            reduced.before_checkpoint(self.run)
+        self._run.before_checkpoint()
 
 
 def _step(trainer: Any) -> int:

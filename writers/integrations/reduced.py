@@ -1,51 +1,155 @@
 """For trainers that reduce their own metrics, over time and over ranks, before they log."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from writers.analysis.attempts import with_hparams
+from writers.config.forms import as_mapping
 from writers.config.open_run import start_without_console
+from writers.config.run_storage import RunStorage, go_to
+from writers.events.chunk import Chunk
 from writers.events.entries import to_number
-from writers.files import PathLike, patiently
+from writers.events.names import flatten
+from writers.files import PathLike, if_possible, patiently
+from writers.record import layout
 from writers.run.run import Run
+from writers.run.start import has_logs
 from writers.sources import open_source
 
-
-def start_run(folder: PathLike, start_iter: int | None, options: dict[str, Any]) -> Run:
-    """With no `start_iter` it adds to the folder's run and supersedes nothing, as a test must."""
-    if start_iter is None:
-        last = patiently(lambda: open_source(Path(folder).expanduser()).last_iteration())
-        start_iter = max(last or 0, 0) + 1
-    run = start_without_console(folder, {}, None, start_iter=start_iter, **options)
-    run.storage.define("*", reduce="all")
-    run.buffer.has_loop = True
-    return run
+_DEFAULTS: dict[str, Any] = {"WRITERS.WANDB.RULES": []}  # the trainer has named its metrics
 
 
-def reach(run: Run, iteration: int) -> None:
-    """Tell the run how far training is, which a resume goes by."""
-    run.reach(iteration)
-    run.storage.iter = max(run.storage.iter, iteration)
+class TrainersRun:
+    """The one run of a trainer's logger, whatever the order of evaluations and training.
+
+    What is logged outside training adds to the folder's run, and supersedes nothing. If training
+    then starts from step 0, the earlier run is moved aside, and those events go to the new one.
+    """
+
+    def __init__(self, folder: PathLike, options: dict[str, Any]) -> None:
+        self.folder, self.options = folder, options
+        self.wandb: dict[str, Any] = {}  # arguments of `wandb.init`, under those of the config
+        self.run: Run | None = None
+        self.is_training = False
+        self._is_new = False  # this logger began the folder's run, and hasn't trained in it
+        self._before_training: dict[int, list[Chunk]] = {}  # by attempt of the earlier run
+        self._hparams: dict[str, Any] = {}
+        self._last_points: dict[str, Any] = {}
+
+    def open(self) -> RunStorage:
+        """For a put at any time."""
+        if self.run is None:
+            folder = Path(self.folder).expanduser()
+            if patiently(lambda: has_logs(folder)):
+                last = patiently(lambda: open_source(folder).last_iteration())
+                self._start(start_iter=max(last or 0, 0) + 1).buffer.copies = []
+            else:
+                self._is_new = True
+                self._start()
+        return self._storage()
+
+    def follow_steps(self, step: int | None) -> int:
+        """For a loop of the user's own, of which only the steps are known."""
+        if self.run is None:
+            self._start(resume=True)
+            self.is_training = True
+        return go_to(self._storage(), step)
+
+    def begin_training(self, step: int) -> None:
+        if self.is_training and self.run and self.run.storage.iter == step:
+            return
+        if step or not (self._is_new and self.run and self.run.start_iter == 0):
+            self.close()
+            hparams, self._hparams = self._hparams, {}
+            run = self._start(start_iter=step, resume=self._is_new and not step)
+            run.storage.iter = step
+            if not (step or self._is_new):
+                _take_along(run, self._before_training)
+            self.add_hparams(hparams)
+        self.is_training, self._is_new, self._before_training = True, False, {}
+
+    def add_hparams(self, values: Mapping[str, Any]) -> None:
+        """They wait until the run is open. A resume doesn't put those that it has again."""
+        self._hparams |= values
+        if self.run and self._hparams:
+            hparams, self._hparams = self._hparams, {}
+            known = _known_hparams(self.run)
+            flat = flatten(as_mapping(hparams), ".")
+            if fresh := {key: value for key, value in flat.items() if key not in known}:
+                self.run.storage.put_hparams(fresh)
+
+    def reach(self, iteration: int) -> None:
+        """Tell the run how far training is, which a resume goes by."""
+        if run := self.run:
+            run.reach(iteration)
+            run.storage.iter = max(run.storage.iter, iteration)
+
+    def put_metrics(self, metrics: Mapping[str, Any], step: int) -> None:
+        """A point that repeats is left out: the epoch comes with every group of metrics."""
+        storage, last = self.open(), self._last_points
+        for name, value in flatten(metrics, "/").items():
+            if isinstance(value, str):
+                storage.put_text(name, value, cur_iter=step)
+                continue
+            try:
+                point = step, to_number(value)
+            except (TypeError, ValueError) as error:
+                Run.of(storage).buffer.notices.warn_once(
+                    name, f"{name!r} is not logged: it {error}"
+                )
+                continue
+            if point != last.get(name):
+                hint = storage.smoothing_hints().get(name, False)
+                storage.put_scalar(name, value, hint, step)
+                last[name] = point
+
+    def before_checkpoint(self) -> None:
+        if self.run:
+            self.run.write_everything()
+            self.run.storage.flush()
+
+    def close(self) -> None:
+        if run := self.run:
+            self._storage().close()
+            if run.buffer.copies is not None:
+                number = run.record.file.number if run.record else -1 - len(self._before_training)
+                self._before_training[number] = run.buffer.copies
+            self.run, self._last_points, self.is_training = None, {}, False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Before training, a copy is for the processes that will train, which need the folder."""
+        if not self.is_training:
+            self.close()
+        return vars(self) | {"run": None, "_before_training": {}, "_last_points": {}}
+
+    def _storage(self) -> RunStorage:
+        assert self.run and isinstance(self.run.storage, RunStorage)
+        return self.run.storage
+
+    def _start(self, **where: Any) -> Run:
+        defaults = _DEFAULTS | {f"WANDB.{key.upper()}": value for key, value in self.wandb.items()}
+        storage = start_without_console(self.folder, defaults, None, **self.options | where)
+        storage.define("*", reduce="all")
+        self.run = run = Run.of(storage)
+        run.buffer.has_loop = True
+        self.add_hparams({})
+        return run
 
 
-def before_checkpoint(run: Run) -> None:
-    run.write_everything()
-    run.storage.flush()
+def _take_along(run: Run, attempts: dict[int, list[Chunk]]) -> None:
+    """They leave the earlier run's record once the new run has them safe."""
+    for chunk in chain.from_iterable(attempts.values()):
+        run.buffer.adopt(chunk)
+    if attempts and run.previous and run.storage.flush():
+        for number in attempts:
+            for path in (layout.attempt_file, layout.facts_file):
+                if_possible(partial(path(run.previous, number).unlink, missing_ok=True))
 
 
-def put_metrics(
-    run: Run, metrics: Mapping[str, Any], step: int, last: dict[str, tuple[int, Any]]
-) -> None:
-    """`last` has each name's last point: the epoch comes again with every group of metrics."""
-    for name, value in metrics.items():
-        if isinstance(value, str):
-            run.storage.put_text(name, value, cur_iter=step)
-            continue
-        try:
-            point = step, to_number(value)
-        except (TypeError, ValueError) as error:
-            run.buffer.notices.warn_once(name, f"{name!r} is not logged: it {error}")
-            continue
-        if point != last.get(name):
-            run.storage.put_scalar(name, value, smoothing_hint=False, cur_iter=step)
-            last[name] = point
+def _known_hparams(run: Run) -> set[str]:
+    if run.start_iter == 0 or run.buffer.copies is not None or run.folder is None:
+        return set()
+    return set(flatten(with_hparams({}, run.folder), "."))

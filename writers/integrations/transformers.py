@@ -1,12 +1,13 @@
 """A callback for Hugging Face's `Trainer`: ``Trainer(..., callbacks=[WritersCallback()])``."""
 
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
 from writers.files import PathLike
-from writers.integrations import reduced
-from writers.run.run import Run
+from writers.integrations.reduced import TrainersRun
+from writers.record.layout import has_our_run
 
 __all__ = ["WritersCallback"]
 
@@ -22,39 +23,42 @@ class WritersCallback(TrainerCallback):
     checkpoint resumes the run in the folder, and training from the start moves that run aside.
 
     Args:
-        log_dir: the run's folder. By default it is the trainer's ``output_dir``.
+        log_dir: the run's folder. By default it is the trainer's ``output_dir`` or, with
+            ``push_to_hub``, ``_logs`` in there, which isn't uploaded.
         run_options: `backends`, `period` and `cfg`, as for `open_run`.
     """
 
     def __init__(self, log_dir: PathLike | None = None, **run_options: Any) -> None:
-        self._folder, self._options = log_dir, run_options
-        self._run: Run | None = None
-        self._last_points: dict[str, Any] = {}
+        self._has_a_folder, self._run = log_dir is not None, TrainersRun(log_dir or "", run_options)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Open the run on the main process. At step 0, put the training arguments as hparams."""
-        self._close()  # the trainer tells no callback of an exception
+    def on_train_begin(
+        self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any
+    ) -> None:
+        """Open the run on the main process, with the arguments and the model's config."""
+        if self._run.is_training:  # the trainer tells no callback of an exception
+            self._run.close()
         if state.is_world_process_zero:
-            self._run = reduced.start_run(
-                self._folder or args.output_dir, state.global_step, self._options
-            )
-            if state.global_step == 0:
-                self._run.storage.put_hparams(args.to_dict())  # which hides tokens
+            self._prepare(args).begin_training(state.global_step)
+            config = getattr(model, "config", None) or {}
+            config = config.to_dict() if hasattr(config, "to_dict") else config
+            config = config if isinstance(config, dict) else {}
+            self._run.add_hparams(config | args.to_dict())  # which hides tokens
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         """Put `logs` at the trainer's global step, unsmoothed. Strings are put as text.
 
-        Outside training, as in a later ``trainer.evaluate()``, they are added to the folder's run.
+        Outside training, as in ``trainer.evaluate()``, they are added to the folder's run.
         """
-        if not state.is_world_process_zero:
-            return
-        run = self._run or reduced.start_run(self._folder or args.output_dir, None, self._options)
-        metrics = {_name(key): value for key, value in (logs or {}).items()}
-        reduced.reach(run, state.global_step)
-        reduced.put_metrics(run, metrics, state.global_step, self._last_points if self._run else {})
-        if run is not self._run:  # an evaluation outside training
-            run.close()
-        self.on_step_end(args, state, control)
+        if state.is_world_process_zero:
+            run = self._prepare(args)
+            run.open()
+            run.reach(state.global_step)
+            run.put_metrics({_name(k): v for k, v in (logs or {}).items()}, state.global_step)
+            self.on_step_end(args, state, control) if run.is_training else run.close()
+
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **kwargs: Any) -> None:
+        """Put the metrics of ``trainer.predict()``, which the trainer doesn't log."""
+        self.on_log(args, state, control, metrics)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Write if a period has ended, and flush if the trainer is about to save a checkpoint.
@@ -62,26 +66,29 @@ class WritersCallback(TrainerCallback):
         The trainer has no event just before a save, so this also runs after a log and at the end
         of an epoch.
         """
-        if self._run:
-            reduced.reach(self._run, state.global_step)
-        if self._run and control.should_save:
-            reduced.before_checkpoint(self._run)
+        self._run.reach(state.global_step)
+        if control.should_save:
+            self._run.before_checkpoint()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """With ``save_strategy="best"``, flush: the trainer decides only later whether to save."""
-        if self._run and args.save_strategy == "best":  # decided only after this event
-            reduced.before_checkpoint(self._run)
+        if args.save_strategy == "best":
+            self._run.before_checkpoint()
 
     on_epoch_end = on_step_end
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Write what is left and close the run."""
-        self._close()
+        self._run.close()
 
-    def _close(self) -> None:
-        if self._run:
-            self._run.close()
-            self._run, self._last_points = None, {}
+    def _prepare(self, args: Any) -> TrainersRun:
+        if self._run.run is None:
+            if not self._has_a_folder:
+                folder = Path(args.output_dir)
+                is_hidden = args.push_to_hub and not has_our_run(folder)
+                self._run.folder = folder / "_logs" if is_hidden else folder
+            self._run.wandb = {"name": args.run_name} if args.run_name else {}
+        return self._run
 
 
 def _name(key: str) -> str:

@@ -1,7 +1,8 @@
 """What a worker knows of the run that it works for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from writers.events.buffer import Buffer
 from writers.sources import Source
@@ -26,6 +27,7 @@ class Owner(Protocol):
 
     buffer: Buffer
     config: str | None  # as YAML
+    shown_config: Mapping[str, Any]
     error: BaseException | None  # that its storage's block ended with
 
     @property

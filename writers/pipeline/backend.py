@@ -1,7 +1,8 @@
 """`Backend`: the interface of all that stores batches, built in or not."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from writers.pipeline.batch import Batch, Point
 from writers.rules import Rules
@@ -45,6 +46,9 @@ class Backend:
 
         The constructor is too early: a new run moves the last one's `files` aside after it.
         """
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Show the run's config, as nested dicts. It comes after `open`, at each resume too."""
 
     def flush(self) -> None:
         """Make all that was written survive a kill, or raise."""
@@ -99,6 +103,9 @@ class Wrapper(Backend):
 
     def open(self, resuming: bool) -> None:
         self.inner.open(resuming)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        self.inner.write_config(config)
 
     def flush(self) -> None:
         self.inner.flush()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from writers.checks import whole_number
 from writers.events.chunk import Chunk
-from writers.notices import describe
+from writers.notices import describe, logger
 from writers.pipeline.assignment import Assignment
 from writers.pipeline.backend import Backend, can_be_refilled
 from writers.pipeline.batch import Batch, halves, refusals
@@ -57,6 +57,12 @@ class Feeder(Worker):
         self.batcher = Batcher(self._window, self.naming, self.losses)
         self._restart, self._level = Restart(assignment.start_iter) if is_resume else None, None
         self.retry.run(partial(self.backend.open, is_resume))
+        if config := assignment.run.shown_config:
+            try:
+                write = partial(self.backend.write_config, config)
+                self.retry.run(write, self.backend.is_refusal, TRIES)
+            except Exception as error:  # the events must go out all the same
+                logger.warning(f"{self.label} goes on without the config. {describe(error)}")
 
     def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         if self._level is None:

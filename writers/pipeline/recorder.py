@@ -1,6 +1,7 @@
 """The worker that keeps the record."""
 
 import importlib
+import json
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from writers.pipeline.assignment import Assignment
 from writers.pipeline.retry import TRIES
 from writers.pipeline.worker import Worker
 from writers.record import layout
-from writers.record.facts import Ending, Facts
+from writers.record.facts import Ending, Facts, read_facts
 from writers.record.lock import lock_folder
 from writers.sources import Source, record
 
@@ -133,7 +134,7 @@ class Recorder(Worker):
         file = recording.file
         self.retry.run(file.create)
         recording.facts = Facts(file.run, file.number, assignment.start_iter, assignment.run.config)
-        self._save_facts()
+        self._save_facts(parent=read_facts(file.run, 0).get("parent"))
         if assignment.start_iter:
             self._warn_of_a_gap(recording, assignment.start_iter)
 
@@ -141,6 +142,11 @@ class Recorder(Worker):
         assert self._open
         for group in _batches([self._storable(chunk) for chunk in chunks]):
             self.retry.run(partial(self._open.file.append, group))
+            hparams = [event for each in group for event in each.media if event.kind == "hparams"]
+            if hparams and self._open.facts:
+                for event in hparams:
+                    self._open.facts.add_hparams(json.loads(event.data))
+                self._save_facts()
 
     def make_durable(self) -> None:
         if self._open:

@@ -22,6 +22,7 @@ _MEDIAN, _LAST, _ALL = (REDUCTIONS.index(name) for name in ("median", "last", "a
 _MAX_WINDOW_VALUES = 10_000  # per name, for a loop that never moves its iteration on
 _MAX_IDLE_NAMES = 20_000
 _MAX_LAZY_VALUES = 100_000
+_ONE_MOMENT_S = 60
 
 
 def _median(values: np.ndarray, _: np.ndarray) -> np.ndarray:
@@ -47,6 +48,11 @@ _REDUCE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "max": lambda values, _: values.max(axis=1),
     "all": lambda values, _: values[:, 0],
 }
+
+
+def _are_far_apart(times: np.ndarray) -> bool:
+    """As where a put was given a `walltime`. A row has one time, so such values can't share one."""
+    return bool(times.max() - times.min() > _ONE_MOMENT_S)
 
 
 class _Window(NamedTuple):
@@ -149,7 +155,9 @@ class Plan:
         steps = scalars.steps[anchors]
         xs = np.where(has_axis, scalars.xs[anchors], 0)
         repeat = place_in_run(runs(series, steps), len(series))
-        keys = (scalars.iterations[clocks], xs, lane, repeat, steps)
+        keys = [scalars.iterations[clocks], xs, lane, repeat, steps]
+        if _are_far_apart(scalars.times[self._kept :]):
+            keys.insert(0, scalars.times[anchors] // 1)
         shown = np.lexsort((rank, *keys))
         starts = runs(*[key[shown] for key in keys])
         self._size = len(shown)
@@ -212,6 +220,7 @@ class Reducer:
         columns = [scalars.ids, scalars.steps - last_step, scalars.xs]
         columns += [scalars.iterations - scalars.iterations[-1]]
         columns += [] if is_new is None else [is_new]
+        columns += [scalars.times] if _are_far_apart(scalars.times) else []
         distance = last_step - self._last_step if self._window.key else 0
         window = self._window.scalars.series, self._window.key, distance
         shape = (scalars.series, *window, *[column.tobytes() for column in columns])

@@ -162,7 +162,10 @@ class Worker:
             if self.is_idle() and self.assignment.is_confirmed:
                 self.hand_over()  # an early write
             is_spinning = time.monotonic() - self.progress_time > _SPINNING_AFTER_S
-            if is_spinning or self.retry.error or not self._turns.stand_back(_STAND_BACK_S):
+            if is_spinning or self.retry.error:
+                return
+            done = self._done
+            if not (self._turns.stand_back(_STAND_BACK_S) or self._done > done):
                 return
 
     def backlog_count(self) -> int:

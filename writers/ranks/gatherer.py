@@ -18,6 +18,7 @@ from writers.ranks.merge import Merger
 _PATIENCE_S = {"checkpoint": 25.0}
 _USUAL_PATIENCE_S = 10.0
 _MAX_CHUNKS_A_ROUND = 64
+_JOINING_S = 1.0
 
 _Job = tuple[Chunk, Future[Scalars]]
 
@@ -27,6 +28,8 @@ class Gatherer:
         self._buffer, self._store, self._poll_s = buffer, store, poll_s / 2
         self._next_message = dict.fromkeys(range(1, size), 0)  # of the ranks that haven't closed
         self._late: set[int] = set()
+        self._absent = set(self._next_message)  # they may never open this run
+        self._joining_ends = time.monotonic() + _JOINING_S
         self._round = 0
         self._has_waited_at_close = False
         self._merger = Merger(buffer.catalog, buffer.warn_of_missing_parts)
@@ -91,6 +94,7 @@ class Gatherer:
         awaited = self._next_message.keys() - self._late
         if chunk.reason == "close" and not self._has_waited_at_close:
             awaited = set(self._next_message)  # a slow rank gets one last chance
+        awaited -= self._still_absent()
         while awaited:
             if self._store.check([self._key(rank) for rank in awaited]):
                 answers += self._fetch(list(awaited), awaited, self._round)
@@ -102,6 +106,18 @@ class Gatherer:
                 self._give_up_on(awaited, chunk, patience)
                 break
         return answers
+
+    def _still_absent(self) -> set[int]:
+        """Nobody waits for these, as the user may have written ``if rank == 0: open_run(...)``."""
+        while self._absent:
+            for rank in list(self._absent):
+                if self._store.check([f"{rank}/here"]) or self._store.check([f"{rank}/0"]):
+                    self._store.delete_key(f"{rank}/here")
+                    self._absent.remove(rank)
+            if time.monotonic() >= self._joining_ends:
+                break
+            time.sleep(self._poll_s if self._absent else 0)
+        return self._absent
 
     def _key(self, rank: int) -> str:
         return f"{rank}/{self._next_message[rank]}"

@@ -55,6 +55,7 @@ class Sender:
 
     def _work(self) -> None:
         try:
+            self._store.set(f"{self._rank}/here", "1")
             while ask := self._next_ask():
                 self._round, iteration, reason = ask
                 self._wait_for(iteration, reason)

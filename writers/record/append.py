@@ -39,11 +39,12 @@ class AttemptFile:
         Their media must have been encoded. Those go first, so a batch names only whole ones.
         """
         parts = [chunk.scalars() for chunk in chunks]
-        cuts, scalars, events = [], 0, list[Media]()
+        cuts, scalars, events = list[Cut](), 0, list[Media]()
         for chunk, part in zip(chunks, parts, strict=True):
+            own = chunk.cuts or [Cut(part.size, len(chunk.media), chunk.iteration, chunk.reason)]
+            cuts += [Cut(scalars + cut[0], len(events) + cut[1], *cut[2:]) for cut in own]
             scalars += part.size
             events += chunk.media
-            cuts.append(Cut(scalars, len(events), chunk.iteration, chunk.reason))
         batch, definitions = batches.encode_scalars(join(parts))
         pairs = zip(events, self._media.add(events), strict=True)
         details = {

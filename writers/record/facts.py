@@ -54,6 +54,7 @@ class Facts:
             "start_iter": start_iter,
             "parent": None,
             "config": config,
+            "hparams": {},
             "command": mask_secrets([sys.executable, *_arguments()]),
             "folder": _working_folder(),
             "git": None,
@@ -73,6 +74,10 @@ class Facts:
         with replacing(self._path, "w", durable=False) as file:
             file.write(json.dumps(dict(self._facts), indent=1))
 
+    def add_hparams(self, values: dict[str, Any]) -> None:
+        """So that a reader need not search the events for them. They go with the next `save`."""
+        self._facts["hparams"] = self._facts["hparams"] | values
+
     def end(self, size: int, ending: Ending) -> None:
         if self._git.is_alive():
             self._git.join(_GIT_WAIT_AT_THE_END_S)
@@ -91,6 +96,12 @@ class Facts:
             if commit := re.fullmatch(rb"# branch.oid ([0-9a-f]+)", lines[0]):
                 is_dirty = any(not line.startswith(b"#") for line in lines)
                 self._facts["git"] = {"commit": commit[1].decode(), "dirty": is_dirty}
+
+
+def note_inherited(run: Path, parent: Path, step: int) -> None:
+    """The facts of a first attempt that is a copy of another run's history."""
+    facts = {"inherited": True, "parent": {"path": str(parent), "step": step}}
+    layout.facts_file(run, 0).write_text(json.dumps(facts))
 
 
 def read_facts(run: Path, number: int) -> dict[str, Any]:

@@ -121,7 +121,7 @@ class _Claim:
         if holder.get("host") == socket.gethostname():
             is_a_copy = holder.get("folder") != str(self._run)
             is_left_over = holder.get("pid") == os.getpid()  # `_claims` would know of a live one
-            return not (is_a_copy or is_left_over) and _birth(holder.get("pid")) == holder.get(
+            return not (is_a_copy or is_left_over) and birth(holder.get("pid")) == holder.get(
                 "birth", 0
             )
         if time.time() - (holder.get("signed") or self._changed_at()) > _LONG_DEAD_S:
@@ -191,14 +191,14 @@ def _this_process(run: Path) -> Holder:
         "token": os.urandom(8).hex(),
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "birth": _birth(os.getpid()),
+        "birth": birth(os.getpid()),
         "job": os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID"),
         "folder": str(run),
         "since": time.strftime("%Y-%m-%d %H:%M:%S"),
     }
 
 
-def _birth(pid: Any) -> float | None:
+def birth(pid: Any) -> float | None:
     """When a live process of this machine started. A process id alone may have been used again."""
     import psutil
 

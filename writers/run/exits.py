@@ -75,7 +75,8 @@ def close_together(
 
 
 def _at_exit() -> None:
-    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
+    is_interactive = hasattr(sys, "ps1")  # there, the last error was only one command's
+    error = (None if is_interactive else getattr(sys, "last_value", None)) or sys.exc_info()[1]
     timeout = max(CLOSE_TIMEOUT_S - sum(_waits_at_exit), min(CLOSE_TIMEOUT_S / 4, _SIGNAL_SAVE_S))
     close_everything(timeout, Ending.of(error) if error else None)
 

@@ -1,10 +1,12 @@
 """A run's folder, for the ways in that own one. Only files that this library wrote are touched."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import yaml
 
 from writers.files import PathLike, find, if_possible, move, patiently, replacing, writable_folder
 from writers.locks import in_forked_children
@@ -23,6 +25,7 @@ class Folder(NamedTuple):
     path: PathLike
     config: str  # as YAML
     finders: Sequence[FindFiles]  # each back end's `files`
+    shown: Mapping[str, Any]  # the part of the config that dashboards show
 
 
 @contextmanager
@@ -53,6 +56,14 @@ def saved_config(run: Path) -> Path:
     """The file that holds a run's config."""
     copy = layout.config_copy(run)
     return copy if copy.is_file() else run / "config.yaml"
+
+
+def stored_config(run: Path) -> dict[str, Any]:
+    """The config that this library has saved with a run, if any."""
+    with suppress(FileNotFoundError, yaml.YAMLError):
+        if isinstance(config := yaml.safe_load(layout.config_copy(run).read_bytes()), dict):
+            return config
+    return {}
 
 
 def move_aside(run: Path, paths: Sequence[Path]) -> Path:

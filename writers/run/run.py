@@ -4,9 +4,10 @@ import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -14,16 +15,19 @@ from weakref import WeakSet
 from writers.events import current
 from writers.events.chunk import Chunk, Reason
 from writers.events.storage import EventStorage, buffer_of
+from writers.files import patiently
 from writers.locks import in_forked_children
 from writers.notices import describe, logger
 from writers.pipeline import schedule
 from writers.pipeline.assignment import Assignment
 from writers.pipeline.recorder import Recorder, Recording
 from writers.pipeline.worker import Watcher, Worker
+from writers.process import get_rank
 from writers.ranks import Side, join_ranks
 from writers.record.facts import Ending
 from writers.run import exits
 from writers.run.folder import Folder, own_folder
+from writers.run.start import inherit
 
 _runs: "WeakSet[Run]" = WeakSet()
 
@@ -49,7 +53,9 @@ class Run:
         self.start_iter: int | None = max(self.buffer.start_iter, 0)
         self.schedule: schedule.Schedule[Output] = schedule.Schedule()
         self.config: str | None = None
+        self.shown_config: Mapping[str, Any] = {}
         self.folder: Path | None = None
+        self.previous: Path | None = None  # where the start has moved the folder's last run
         self.record: Recording | None = None
         self.fetch: Callable[[], None] = lambda: None  # puts what another storage has taken
         self.error: BaseException | None = None
@@ -70,12 +76,18 @@ class Run:
         receiver = buffer_of(storage).receiver
         return receiver if isinstance(receiver, Run) else Run(storage)
 
-    def start(self, folder: Folder | None = None, ranks: str | None = None) -> "Run":
-        """Take the folder, and join the other ranks under the label `ranks`."""
+    def start(
+        self, folder: Folder | None = None, ranks: str | None = None, parent: Path | None = None
+    ) -> "Run":
+        """Take the folder, fork from `parent`, and join the other ranks under the label `ranks`."""
         with ExitStack() as stack:
             if folder:
-                stack.enter_context(own_folder(folder, self.start_iter != 0))
+                is_resume = self.start_iter != 0 and parent is None
+                self.previous = stack.enter_context(own_folder(folder, is_resume))
                 self.config, self.folder = folder.config, Path(folder.path).expanduser()
+                self.shown_config = folder.shown
+                if parent and get_rank() == 0:
+                    patiently(partial(inherit, self.folder, parent, self.buffer.start_iter))
             if ranks and (side := join_ranks(self.buffer, ranks)):
                 self._ranks = side
                 stack.callback(side.close)

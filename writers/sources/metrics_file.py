@@ -111,3 +111,6 @@ class _Attempt:
 
     def last_iteration(self) -> int:
         return int(self._scalars.steps.max())
+
+    def next_step(self) -> int:
+        return self.last_iteration() + 1

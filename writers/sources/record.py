@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from writers.events.chunk import Chunk
-from writers.events.scalars import Scalars
+from writers.events.scalars import UNKNOWN, Scalars
 from writers.notices import Notices, logger
 from writers.record import layout
 from writers.record.facts import read_facts
@@ -87,6 +89,17 @@ class RecordedAttempt:
             if not start:
                 return None
             length *= 8
+
+    def next_step(self) -> int:
+        length, ends = _TAIL_BYTES, list[int]()
+        while not ends and length < 8 * max(self.size, _TAIL_BYTES):
+            for *_, chunk in self._read(max(self.size - length, 0), lambda *_: None):
+                scalars = chunk.scalars()
+                clocks = np.where(scalars.iterations == UNKNOWN, scalars.steps, scalars.iterations)
+                ends += [int(clocks.max()) + 1] if scalars.size else []
+                ends += [(e.step if e.iteration is None else e.iteration) + 1 for e in chunk.media]
+            length *= 8
+        return max(ends, default=0)
 
     def _read(
         self, start: int, on_damage: Callable[[int, int], None], iteration: int | None = None

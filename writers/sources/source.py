@@ -31,6 +31,9 @@ class StoredAttempt(Protocol):
 
     def last_iteration(self) -> int | None: ...
 
+    def next_step(self) -> int:
+        """The first step after all that it has put."""
+
 
 class Survey(NamedTuple):
     restarts: dict[int, Restart]  # by attempt, of those that are resumes
@@ -50,6 +53,11 @@ class Source:
         """Where the history ends: at the last cut of the last attempt that put anything."""
         last = next((each for each in reversed(self.attempts) if each.has_events()), None)
         return last.last_iteration() if last else None
+
+    def next_step(self) -> int:
+        """Where a resume goes on, if nothing else says so."""
+        last = next((each for each in reversed(self.attempts) if each.has_events()), None)
+        return max(last.next_step(), 0) if last else 0
 
     def survey(self) -> Survey:
         """What a replay must know before it starts. It takes one pass, the first time."""

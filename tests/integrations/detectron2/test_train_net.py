@@ -10,7 +10,7 @@ from tests.support.processes import ROOT, TRAIN_NET, run_python
 from tests.support.readers import assert_dashboards_agree, read_json, read_tensorboard
 from writers import add_writers_config, read_run
 from writers.cli.train import _detectron2_config
-from writers.config.settings import plain
+from writers.config.forms import plain
 from writers.examples.detectron2_job import Trainer
 
 SHAPES = (TRAIN_NET, "--config-file", ROOT / "configs/mask_rcnn_shapes.yaml")

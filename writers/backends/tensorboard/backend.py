@@ -1,12 +1,13 @@
 """TensorBoard's back end: one event per step, with all of the step's scalars."""
 
+import json
 import math
 import os
 import re
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from writers.backends.remote import Store, Uploading
 from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.events.media.base import Media
+from writers.events.names import flatten
 from writers.files import AppendFile, PathLike, find, finish_replacing, is_url, writable_folder
 from writers.notices import Notices, describe
 from writers.pipeline.backend import Backend
@@ -24,7 +26,8 @@ from writers.pipeline.batch import Batch, Point, Row
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
 EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
-SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv")
+SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv", "projector/*.png")
+_HPARAMS_FILE = "events.out.tfevents.0000000000.hparams"
 _NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
@@ -36,7 +39,9 @@ _NOT_SYNCED = (
 )
 
 
-def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> Backend:
+def make(
+    log_dir: PathLike, split: bool | Iterable[str] = (), like_torch: bool = False, **kwargs: Any
+) -> Backend:
     """`kwargs` are `SummaryWriter`'s keywords."""
     for keyword in kwargs:
         one_of("TensorboardWriter's keyword", keyword, _SUMMARY_WRITER_KEYWORDS)
@@ -44,6 +49,7 @@ def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> 
         _check_split(split),
         str(kwargs.get("filename_suffix") or ""),
         kwargs.get("purge_step"),
+        like_torch,
     )
     if not is_url(log_dir):
         return TensorboardBackend(log_dir, *options)
@@ -52,7 +58,11 @@ def make(log_dir: PathLike, split: bool | Iterable[str] = (), **kwargs: Any) -> 
 
 
 class TensorboardBackend(Backend):
-    """A file that has passed `max_file_bytes` at a flush is ended, and a new one takes over."""
+    """
+    Args:
+        like_torch: write an event even if its step goes back, and reserve no name.
+        max_file_bytes: a file that has passed it at a flush is ended, and a new one takes over.
+    """
 
     def __init__(
         self,
@@ -60,10 +70,17 @@ class TensorboardBackend(Backend):
         split: Any,
         suffix: str,
         purge_step: int | None,
+        like_torch: bool = False,
         max_file_bytes: float = math.inf,
     ) -> None:
         event_pb2 = _import_messages()
-        from writers.backends.tensorboard import event_files, framing, projector, summaries
+        from writers.backends.tensorboard import event_files, framing, hparams, projector, summaries
+
+        self._hparams_file, self._like_torch = hparams, like_torch
+        self._hparams: dict[str, Any] | None = None
+        self._is_resume = False
+        if like_torch:
+            self.reserved_names = ()
 
         self._max_file_bytes, self._notices = max_file_bytes, Notices()
         self._continued: set[str] = set()  # runs whose next file goes on from an ended one
@@ -84,12 +101,25 @@ class TensorboardBackend(Backend):
                 yield from {file.with_name("superseded.events") for file in ours}
                 yield from projector.files(folder)
                 yield from ours
+        yield folder / _HPARAMS_FILE
 
     def open(self, resuming: bool) -> None:
         self.close(False)
         for file, _ in _event_files(self._folder):
             finish_replacing(file.resolve())
         self._standing, self._continued = self._event_files.Standing(), set()
+        self._hparams, self._is_resume = None, resuming
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        self._add_hparams(flatten(config, "."), has_an_event=False)
+
+    def _add_hparams(self, values: dict[str, Any], has_an_event: bool) -> None:
+        """A run's first set needs no file of its own, if it has an event."""
+        path = self._folder / _HPARAMS_FILE
+        known = self._hparams_file.read(path) if self._hparams is None else self._hparams
+        if known | values != known and (known or not has_an_event or self._is_resume):
+            self._hparams_file.write(path, known | values, time.time())
+        self._hparams = known | values
 
     def write(self, batch: Batch) -> None:
         if session.misses_tensorboard():
@@ -180,6 +210,13 @@ class TensorboardBackend(Backend):
             if group[0].kind == "embedding":
                 self._projector.add(self._folder, group[-1], step)
                 continue
+            for item in group if group[0].kind == "hparams" else ():
+                if item.info.get("like_torch"):
+                    group = []
+                else:
+                    self._add_hparams(json.loads(item.data), has_an_event=True)
+            if not group:
+                continue
             run, tag = self._run_and_tag(name, group[0].sub_run)
             try:
                 cause = _LATE if self._behind((name,), step, newest) else None
@@ -195,7 +232,9 @@ class TensorboardBackend(Backend):
 
     def _behind(self, names: tuple[str, ...], step: int, newest: dict[str, int]) -> set[str]:
         """The names that already have a later step. `newest` takes the step for the others."""
-        before, late = self._standing.newest, set()
+        before, late = self._standing.newest, set[str]()
+        if self._like_torch:
+            return late
         if step < before.get("", step) or step < newest.get("", step):  # "" is any name
             late = {name for name in names if step < newest.get(name, before.get(name, step))}
         else:
@@ -251,7 +290,10 @@ class TensorboardBackend(Backend):
             return self._purge_step
         if run in self._standing.last_step:
             return self._standing.last_step[run] + 1
-        is_first = len(find(self._folder / run, "*tfevents*")) == 1
+        is_first = (
+            len({path.name for path in find(self._folder / run, "*tfevents*")} - {_HPARAMS_FILE})
+            == 1
+        )
         return 0 if is_first or run in self._standing.to_purge else None
 
 
@@ -270,7 +312,8 @@ def _event_files(folder: Path) -> Iterator[tuple[Path, str]]:
     """Each file, in the order of loading, and the name of its sub-run."""
     for pattern in EVENT_FILES:
         for file in find(folder, pattern):
-            yield file, "" if file.parent == folder else file.parent.name
+            if file.name != _HPARAMS_FILE:
+                yield file, "" if file.parent == folder else file.parent.name
 
 
 def _is_plain(event: Row | Media, position: int) -> bool:

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from writers.backends.tensorboard.framing import frame, read_frames
-from writers.backends.tensorboard.summaries import HPARAMS_TAG
+from writers.backends.tensorboard.summaries import HPARAMS_TAG, TEXT_SUFFIX
 from writers.files import Edit, find, revise
 from writers.pipeline.batch import Point
 
@@ -73,10 +73,18 @@ def _clocks(event: Any) -> tuple[int, int | None]:
 
 
 def _names(event: Any, prefix: str) -> list[str]:
-    return [
-        prefix + (value.metadata.display_name if value.tag == HPARAMS_TAG else value.tag)
-        for value in event.summary.value
-    ]
+    if event.HasField("summary"):
+        return [prefix + _name(value) for value in event.summary.value]
+    if event.HasField("tagged_run_metadata"):
+        return [f"{prefix}graph/{event.tagged_run_metadata.tag}"]
+    return [f"{prefix}graph"] if event.HasField("graph_def") else []
+
+
+def _name(value: Any) -> str:
+    if value.tag == HPARAMS_TAG:
+        return value.metadata.display_name or value.tag
+    is_torchs_text = value.tag.endswith(TEXT_SUFFIX) and len(value.tensor.tensor_shape.dim) == 1
+    return value.tag.removesuffix(TEXT_SUFFIX) if is_torchs_text else value.tag
 
 
 def _purged_from(file: Path) -> float:
@@ -122,6 +130,8 @@ def _edits(file: Path, run: str, points: Collection[Point], standing: Standing) 
 
 
 def _only(event: Any, gone: list[bool], wanted: bool) -> bytes:
+    if not event.HasField("summary"):
+        return frame(event.SerializeToString()) if gone == [wanted] else b""
     part = Event(step=event.step, wall_time=event.wall_time)
     pairs = zip(event.summary.value, gone, strict=True)
     part.summary.value.extend(value for value, is_gone in pairs if is_gone == wanted)

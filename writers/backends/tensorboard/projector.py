@@ -28,18 +28,24 @@ def add(folder: Path, event: Media, step: int) -> None:
     stem = f"projector/{event.step}_{zlib.crc32(title.encode()):08x}{when}"
     (folder / "projector").mkdir(exist_ok=True)
     np.savetxt(folder / f"{stem}.tsv", vectors, "%.8g", "\t")
-    lines = [
-        re.sub(r"[\t\r\n]", " ", label).strip() or "-" for label in labels
-    ]  # none may be empty
+    header = [event.info["header"]] if "header" in event.info else []
+    breaks = r"[\r\n]" if header else r"[\t\r\n]"
+    lines = header + [
+        re.sub(breaks, " ", label).strip(" ") or "-" for label in labels
+    ]  # none empty
     (folder / f"{stem}.labels.tsv").write_text("\n".join(lines) + "\n", "utf-8")
     config = _read(folder)
     _keep(config, [entry for entry in config.embeddings if entry.tensor_name != title])
-    config.embeddings.add(
+    entry = config.embeddings.add(
         tensor_name=title,
         tensor_path=f"{stem}.tsv",
         metadata_path=f"{stem}.labels.tsv",
         tensor_shape=vectors.shape,
     )
+    if size := event.info.get("sprite"):
+        (folder / f"{stem}.png").write_bytes(embedding.sprite(event.data))
+        entry.sprite.image_path = f"{stem}.png"
+        entry.sprite.single_image_dim.extend(size)
     _write(folder, config)
 
 
@@ -58,7 +64,7 @@ def rewind(folder: Path, points: Collection[Point]) -> None:
 
 def files(folder: Path) -> Iterator[Path]:
     """The list counts as ours only if every embedding in it is."""
-    tables = find(folder, "projector/*.tsv")
+    tables = find(folder, "projector/*")
     yield from (path for path in tables if _OURS.match(f"projector/{path.name}"))
     with suppress(text_format.ParseError):
         if all(map(_point, _read(folder).embeddings)):

@@ -3,7 +3,7 @@
 import json
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,11 @@ from writers.events.media.histogram import bins_of
 Values = Sequence[Summary.Value | Pieces]
 
 HPARAMS_TAG = "_hparams_/session_start_info"
+TEXT_SUFFIX = "/text_summary"  # torch adds it to a text's tag
 
 
-def _picture(tag: str, data: bytes, width: int, height: int) -> Pieces:
-    image = [Summary.Image(width=width, height=height, colorspace=3).SerializeToString()]
+def _picture(tag: str, data: bytes, width: int, height: int, channels: int = 3) -> Pieces:
+    image = [Summary.Image(width=width, height=height, colorspace=channels).SerializeToString()]
     image += field(Summary.Image.ENCODED_IMAGE_STRING_FIELD_NUMBER, [data])
     return _tagged(tag, Summary.Value.IMAGE_FIELD_NUMBER, image)
 
@@ -36,7 +37,7 @@ def _tagged(tag: str, kind: int, content: Pieces) -> Pieces:
 def _image(tag: str, events: Sequence[Media]) -> Values:
     """TensorBoard shows one image per tag and step, so several become one sheet."""
     info = events[0].info
-    if len(events) == 1 and not info.keys() & {"boxes", "mask"}:
+    if info.get("like_torch") or (len(events) == 1 and not info.keys() & {"boxes", "mask"}):
         return _as_encoded(tag, events)
     drawn = [overlays.draw(pixels.open_picture(event.data), event.info) for event in events]
     sheet = pixels.tile(drawn)
@@ -44,7 +45,12 @@ def _image(tag: str, events: Sequence[Media]) -> Values:
 
 
 def _as_encoded(tag: str, events: Sequence[Media]) -> Values:
-    return [_picture(tag, each.data, each.info["width"], each.info["height"]) for each in events]
+    return [
+        _picture(
+            tag, each.data, each.info["width"], each.info["height"], each.info.get("channels", 3)
+        )
+        for each in events
+    ]
 
 
 def _histogram(tag: str, events: Sequence[Media]) -> Values:
@@ -96,6 +102,11 @@ def _literal(text: str) -> str:
 
 
 def _text(tag: str, events: Sequence[Media]) -> Values:
+    if events[0].info.get("like_torch"):
+        values = [_tensor(tag + TEXT_SUFFIX, "text", (1,)) for _ in events]
+        for value, event in zip(values, events, strict=True):
+            value.tensor.string_val.append(event.data)
+        return values
     parts = []
     for event in events:
         text = event.data.decode()
@@ -131,20 +142,35 @@ def _pr_curve(tag: str, events: Sequence[Media]) -> Values:
 
 def _hparams(tag: str, events: Sequence[Media]) -> Values:
     """The tag is fixed, so the event's name rides in the metadata."""
-    data = HParamsPluginData()
-    data.session_start_info.start_time_secs = events[0].wall_time
-    for event in events:
-        for key, given in json.loads(event.data).items():
-            kind = {bool: "bool_value", int: "number_value", float: "number_value"}.get(type(given))
-            slot = data.session_start_info.hparams[key]
-            setattr(slot, kind or "string_value", given if kind else str(given))
-    value = _tensor(HPARAMS_TAG, "hparams", (0,), data)
+    given = {key: value for event in events for key, value in json.loads(event.data).items()}
+    value = hparams_value(given, events[0].wall_time)
     value.metadata.display_name = tag
     return [value]
 
 
+def hparams_value(values: Mapping[str, Any], wall_time: float) -> Summary.Value:
+    data = HParamsPluginData()
+    data.session_start_info.start_time_secs = wall_time
+    for key, given in values.items():
+        kind = {bool: "bool_value", int: "number_value", float: "number_value"}.get(type(given))
+        slot = data.session_start_info.hparams[key]
+        setattr(slot, kind or "string_value", given if kind else str(given))
+    return _tensor(HPARAMS_TAG, "hparams", (0,), data)
+
+
+def _its_own(tag: str, events: Sequence[Media]) -> Values:
+    values = []
+    for event in (Event.FromString(each.data) for each in events):
+        values.append(event.summary.value[0] if event.HasField("summary") else event)
+        if event.HasField("summary"):
+            values[-1].tag = tag
+    return values
+
+
 def as_event(stamp: Event, value: Summary.Value | Pieces, note: str) -> Pieces:
     """`stamp` has the step and the time."""
+    if isinstance(value, Event):  # a graph
+        return [stamp.SerializeToString(), value.SerializeToString()]
     pieces = value if isinstance(value, list) else [value.SerializeToString()]
     if note:
         pieces = pieces + field(Summary.Value.NODE_NAME_FIELD_NUMBER, [note.encode()])
@@ -162,4 +188,5 @@ SUMMARIES: dict[str, Callable[[str, Sequence[Media]], Values]] = {
     "table": _table,
     "pr_curve": _pr_curve,
     "hparams": _hparams,
+    "tensorboard": _its_own,
 }

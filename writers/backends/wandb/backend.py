@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,18 @@ class WandbBackend(Backend):
                 self._session.ledger()
                 if not self._session.is_finishing:
                     self._history = History(self._session, self._image_key, self._newest)
+
+    @property
+    def run(self) -> Any:
+        """W&B's own run object, once it is open."""
+        return self._session.run if self._session else None
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """A run that we start has it already. In the user's own, the user's values stay."""
+        assert self._session
+        with self._session.lock:
+            if not (self._session.is_ours or self._session.is_finishing):
+                self.run.config.setdefaults({str(key): value for key, value in config.items()})
 
     def held(self) -> Iterable[Point] | None:
         assert self._session

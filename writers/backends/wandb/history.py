@@ -114,6 +114,8 @@ class History:
         if first.kind == "hparams":  # they still get a row, so that the ledger has them
             self._run.config.update(json.loads(first.data), allow_val_change=True)
             return {}
+        if first.kind == "tensorboard":
+            return {}
         self._define((key,), first.axis)
         if first.info.get("alert"):
             self._run.alert(first.data.decode()[:64], first.data.decode(), "WARN")

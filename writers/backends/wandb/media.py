@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import markdown
-
 import wandb
+
 from writers.events.media import embedding, overlays, pixels
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
@@ -111,7 +111,7 @@ class Converter:
         for offset in range(1, width):
             more = bins.counts[offset::width]
             counts[: len(more)] = map(operator.add, counts, more)
-        edges: Any = [*bins.edges()[:-1:width].tolist(), bins.max]
+        edges: Any = [*(all_edges := bins.edges())[:-1:width].tolist(), float(all_edges[-1])]
         return wandb.Histogram(np_histogram=(cast(Any, counts), edges))
 
     def _file(self, data: bytes, suffix: str) -> str:

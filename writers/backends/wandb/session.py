@@ -1,5 +1,6 @@
 """The W&B runs that this process logs to, each of which it may share with the user's own code."""
 
+import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -37,7 +38,7 @@ class Session:
         self._log = run.log
         self._ledger: Ledger | None = None
         self._is_shared = run.settings.mode == "shared"  # the server numbers its rows
-        self._sets_steps = is_ours and not (self._is_shared or _syncs_tensorboard())
+        self._sets_steps = is_ours and not (self._is_shared or syncs_tensorboard())
         self._first_step = 0
         self._free_step = 0  # the lowest ``_step`` that W&B would still take, as far as we know
         self._users_last: tuple[int, int] | None = None  # the step given, and the one it became
@@ -51,7 +52,7 @@ class Session:
                 TeardownHook(self.has_finished.set, TeardownStage.LATE),
             ]
         )
-        if not (self._is_shared or _syncs_tensorboard()):
+        if not (self._is_shared or syncs_tensorboard()):
             run.log = self._log_for_the_user
             if (wandb := sys.modules["wandb"]).run is run:
                 wandb.log = run.log  # type: ignore[attr-defined]
@@ -139,7 +140,7 @@ def join_or_begin(
         session = _sessions.get(id(wandb.run))
         others = [_identity(each) for each in session.users.values()] if session else []
         wanted = _identity(arguments | {"home": home})
-        is_taken = others and wanted not in [{}, *others]
+        is_taken = others and wanted not in [{}, *others] and not syncs_tensorboard()
         if wandb.run is None or is_taken or arguments.get("reinit") == "create_new":
             session = begin(arguments, resuming, home, stays_online)
         elif session is None:
@@ -177,14 +178,14 @@ def _identity(arguments: Arguments) -> Arguments:
     return {key: arguments[key] for key in keys if arguments.get(key) is not None}
 
 
-def _syncs_tensorboard() -> bool:
+def syncs_tensorboard() -> bool:
     wandb: Any = sys.modules.get("wandb")
     return bool(getattr(wandb, "patched", {}).get("tensorboard"))
 
 
 def misses_tensorboard() -> bool:
     """Whether the user counts on ``sync_tensorboard``, which sees only the stock writers."""
-    return not backends and _syncs_tensorboard() and sys.modules["wandb"].run is not None
+    return not backends and syncs_tensorboard() and sys.modules["wandb"].run is not None
 
 
 def finished_files(folder: Path) -> list[Path]:
@@ -193,7 +194,10 @@ def finished_files(folder: Path) -> list[Path]:
     active += [session.run for session in list(_sessions.values())]
     ids = set(run_ids(folder)) - {run.id for run in active if run is not None}
     entries = [path for path in find(folder, "wandb/*") if not path.is_symlink()]
-    folders = [path for path in entries if any(path.name.endswith(f"-{each}") for each in ids)]
+    # W&B adds a number to the folder of a second start within one second.
+    folders = [
+        p for p in entries if any(re.search(rf"-{re.escape(i)}(-\d+)?$", p.name) for i in ids)
+    ]
     return folders + [folder / "wandb" / f"ledger-{each}.jsonl" for each in ids]
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from writers.config.forms import look_up
 from writers.config.parse import ConfigError
-from writers.config.settings import Settings, look_up
+from writers.config.settings import Settings
 from writers.engine.hooks import HookBase
 from writers.engine.monitors.alerts import Alerts
 from writers.engine.monitors.parameters import Parameters

@@ -21,10 +21,12 @@ class Bins(NamedTuple):
     non_finite: int
     counts: list[int]
     known_edges: np.ndarray | None = None
+    own_edges: list[float] | None = None  # of bins that aren't equal
 
     @classmethod
     def decode(cls, data: bytes) -> "Bins":
-        return cls(**json.loads(data))
+        fields = json.loads(data)
+        return cls(**{"own_edges" if key == "edges" else key: fields[key] for key in fields})
 
     @classmethod
     def from_vector(cls, vector: np.ndarray) -> "Bins":
@@ -35,10 +37,13 @@ class Bins(NamedTuple):
     def encode(self) -> bytes:
         import orjson  # ten times as fast, but it has no infinity, which a sum may be
 
-        head = json.dumps(dict(zip(self._fields, self[:5], strict=False)))[:-1].encode()
-        return b'%s, "counts": %s}' % (head, orjson.dumps(self.counts))
+        fields = dict(zip(self._fields, self[:5], strict=False))
+        head = json.dumps(fields | ({"edges": self.own_edges} if self.own_edges else {}))
+        return b'%s, "counts": %s}' % (head[:-1].encode(), orjson.dumps(self.counts))
 
     def edges(self) -> np.ndarray:
+        if self.own_edges:
+            return np.array(self.own_edges)
         if self.known_edges is not None:
             return self.known_edges
         return _edges(self.min, self.max, len(self.counts))

@@ -42,3 +42,9 @@ def decode(data: bytes) -> tuple[np.ndarray, list[str]]:
     with np.load(io.BytesIO(data)) as file:
         vectors, labels = file["vectors"], json.loads(file["labels"].tobytes())
     return vectors, labels or [str(number) for number in range(len(vectors))]
+
+
+def sprite(data: bytes) -> bytes:
+    """A PNG with a picture of each vector, if the event's details have ``sprite``."""
+    with np.load(io.BytesIO(data)) as file:
+        return file["sprite"].tobytes()

@@ -45,6 +45,11 @@ class Table(Content):
         return to_json({"columns": self._columns, "rows": rows}), {}
 
 
+def as_table(columns: list[str] | None, rows: Any) -> list[dict[Any, Any]]:
+    """From the form that W&B's loggers take."""
+    return [dict(zip(columns or range(len(row)), row, strict=True)) for row in rows or ()]
+
+
 def _copy_frame(frame: Any) -> Any:
     """An index that says something becomes a column. Objects in cells are copied too."""
     is_counter = frame.index.name is None and frame.index.dtype.kind == "i"

@@ -111,8 +111,8 @@ class WritersMixin(_Trainer):
         self._loss_watch.check()
 
     def after_train(self) -> None:
-        # Their loop counts one too far when a resume finds nothing left to do.
         """Call the hooks, then close the writers, which so get whatever the hooks put."""
+        # Their loop counts one too far when a resume finds nothing left to do.
         self.iter: int = min(self.iter, max(self.max_iter, self.start_iter))
         with self._until_the_end:
             if self._has_started:

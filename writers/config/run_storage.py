@@ -1,0 +1,184 @@
+"""What `open_run` returns."""
+
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from writers.events import current
+from writers.events.media.base import Content
+from writers.events.media.pixels import is_pil
+from writers.events.names import flatten
+from writers.events.snapshots import is_a
+from writers.events.storage import EventStorage, check_step, show_as_it_is
+from writers.locks import in_forked_children
+from writers.notices import logger
+from writers.run.run import Run
+
+_left_open: dict[Path, "RunStorage"] = {}  # by folder: those that no ``with`` block will close
+in_forked_children(_left_open.clear)
+
+
+class RunStorage(EventStorage):
+    """An `EventStorage` with a run of its own, which opens at ``with`` or at its first use."""
+
+    def __init__(self, folder: Path, iteration: int, start: Callable[[Run], None]) -> None:
+        super().__init__(iteration)
+        self._folder, self._start = folder, start
+        self._run: Run | None = None
+        self._is_current = self._is_closed = self._has_own_steps = False
+        self._before_given_steps = iteration
+        self._opening = threading.RLock()  # Ctrl-C must be able to interrupt a slow start
+
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Log a dict of values, each to be shown as it is, unless `define` says otherwise::
+
+            run.log({"train/loss": loss, "val": {"acc": 0.9}}, step=i)  # train/loss and val/acc
+
+        Besides numbers and one-element tensors, it takes strings, PIL images, matplotlib figures
+        and DataFrames. None is skipped. Writes come every period, and within 5 s.
+
+        Args:
+            step: where to show them. Without it they go at the current step, which then moves on.
+        """
+        if not isinstance(values, Mapping):
+            raise TypeError(f"log needs a dict, such as {{'loss': 0.3}}, not {values!r:.40}")
+        shown_at = go_to(self, step)
+        put_values(self, flatten(values, "/"), shown_at)
+        if step is None and not self._has_own_steps:
+            move_on(self)
+
+    def step(self) -> None:
+        """Write, if a period ends with this iteration, and go on to the next."""
+        buffer = self._buffer
+        if buffer.follows_steps and not self._has_own_steps:  # those were steps, not iterations
+            buffer.cut("time")
+            buffer.follows_steps, buffer.iteration = False, self._before_given_steps
+        self._has_own_steps = True
+        (self._run or run_of(self)).write_due(buffer.iteration)
+        buffer.iteration += 1
+
+    def close(self) -> bool:
+        """Write what is left, and end the run. Returns whether every event was delivered.
+
+        Leaving a ``with`` block does this, and so does the end of the process.
+        """
+        self._is_closed = True
+        if _left_open.get(self._folder) is self:
+            del _left_open[self._folder]
+        if self._is_current:
+            self._is_current = False
+            current.pop(self)
+        return self._run.close() if self._run else True
+
+    def __enter__(self) -> "RunStorage":
+        if self._is_closed:
+            raise RuntimeError("a run can be entered once; call open_run again")
+        run_of(self, becomes_current=False)
+        closes_by_itself(self)
+        return super().__enter__()
+
+    def __exit__(self, exc_type: Any, error: BaseException | None, traceback: Any) -> None:
+        if self._is_current:
+            self._is_current = False
+            current.pop(self)
+        super().__exit__(exc_type, error, traceback)
+        if not current.is_open(self):
+            self.close()
+
+    def _put_checked(self, *arguments: Any, **options: Any) -> None:  # each name's first put
+        self._run or run_of(self)
+        super()._put_checked(*arguments, **options)
+
+    def _put_media(self, cur_iter: int | None, *contents: Content) -> int:
+        self._run or run_of(self)
+        return super()._put_media(cur_iter, *contents)
+
+
+# For front ends and trainers. As methods, these would be part of the public API.
+# ruff: noqa: SLF001
+
+
+def run_of(storage: RunStorage, becomes_current: bool = True) -> Run:
+    """Its run, which is opened now if it hasn't been."""
+    with storage._opening:
+        if storage._run is None:
+            if storage._is_closed:
+                raise RuntimeError("this run is closed; call open_run again")
+            close_left_open(storage._folder)
+            storage._start(run := Run.of(storage))
+            storage._run, _left_open[storage._folder] = run, storage
+            if becomes_current:
+                storage._is_current = True
+                EventStorage.__enter__(storage)
+        return storage._run
+
+
+def closes_by_itself(storage: RunStorage) -> None:
+    """A ``with`` block has it, so opening its folder again is a mistake, and is refused."""
+    if _left_open.get(storage._folder) is storage:
+        del _left_open[storage._folder]
+
+
+def close_left_open(folder: Path) -> None:
+    """As when a notebook's cell is run again."""
+    if (earlier := _left_open.get(folder)) is not None:
+        if earlier._run and not earlier._run.is_closed:
+            logger.warning(
+                f"The run in {folder} was still open in this process, and is closed now."
+            )
+        earlier.close()
+
+
+def go_to(storage: RunStorage, step: Any) -> int:
+    """Get ready for puts at `step`, or at the current one for None, and return that.
+
+    Unless a loop steps the storage, the highest step so far becomes the current one.
+    """
+    run, buffer = storage._run or run_of(storage), storage._buffer
+    run.write_by_time()
+    if step is None:
+        return buffer.iteration
+    step = check_step(step)
+    if storage._has_own_steps:
+        return step
+    if not buffer.follows_steps:
+        buffer.cut("time")  # what was put so far keeps its iteration
+        storage._before_given_steps = buffer.iteration
+        buffer.follows_steps, buffer.iteration = True, step  # a resume may go back
+    if step >= buffer.iteration:
+        run.reach(step)
+        buffer.iteration = step
+    return step
+
+
+def move_on(storage: RunStorage) -> None:
+    """From the current step to the next, as `RunStorage.step` does for a loop of the user's."""
+    run_of(storage).write_due(storage._buffer.iteration)
+    storage._buffer.iteration += 1
+
+
+def put_values(storage: EventStorage, values: Mapping[str, Any], step: int) -> None:
+    """Each value by the put for its type, shown as it is. Scalars go first: one may be an axis."""
+    scalars: dict[bool, dict[str, Any]] = {True: {}, False: {}}
+    others, hints = [], storage.smoothing_hints()
+    for name, value in values.items():
+        if put := None if type(value) is float else _put_for(storage, value):
+            others.append((put, name, value))
+        elif value is not None:
+            scalars[hints.get(show_as_it_is(storage, name), True)][name] = value
+    for hint, group in scalars.items():
+        if group:
+            storage.put_scalars(group, smoothing_hint=hint, cur_iter=step)
+    for put, name, value in others:
+        put(name, value, cur_iter=step)
+
+
+def _put_for(storage: EventStorage, value: Any) -> Callable[..., None] | None:
+    if isinstance(value, str):
+        return storage.put_text
+    if is_pil(value):
+        return storage.put_image
+    if is_a(value, "matplotlib.figure", "Figure"):
+        return storage.put_figure
+    return storage.put_table if is_a(value, "pandas", "DataFrame") else None

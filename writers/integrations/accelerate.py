@@ -1,0 +1,90 @@
+"""A tracker for Accelerate: ``Accelerator(log_with=WritersTracker("output/run"))``."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from accelerate.tracking import GeneralTracker, on_main_process
+
+from writers.config.forms import as_mapping
+from writers.config.open_run import start_without_console
+from writers.config.run_storage import RunStorage, go_to
+from writers.events.media.table import as_table
+from writers.files import PathLike
+
+__all__ = ["WritersTracker"]
+
+
+class WritersTracker(GeneralTracker):
+    """Sends what ``accelerator.log`` is given to this library's back ends::
+
+        accelerator = Accelerator(log_with=WritersTracker("output/run"))
+        accelerator.init_trackers("digits", config=vars(args))
+        accelerator.log({"loss": loss}, step=step)
+        accelerator.end_training()
+
+    On a folder that has a run it goes on with that, and steps that are logged again take the place
+    of the earlier ones. Pass ``resume=False`` to move that run aside instead.
+
+    Args:
+        log_dir: the run's folder.
+        run_options: the other arguments of `open_run`.
+    """
+
+    name = "writers"
+    requires_logging_directory = False
+
+    def __init__(self, log_dir: PathLike, **run_options: Any) -> None:
+        self._folder, self._options = log_dir, {"resume": True} | run_options
+        self._storage: RunStorage | None = None
+        super().__init__()
+
+    @property
+    def tracker(self) -> RunStorage:
+        """The run, as `open_run` returns it, for ``accelerator.get_tracker("writers", True)``."""
+        if self._storage is None:
+            defaults: dict[str, Any] = {"WRITERS.WANDB.RULES": []}
+            self._storage = start_without_console(self._folder, defaults, None, **self._options)
+        return self._storage
+
+    @on_main_process
+    def start(self) -> None:
+        """Open the run."""
+        _ = self.tracker
+
+    @on_main_process
+    def store_init_configuration(self, values: Any) -> None:
+        """Put the config of ``init_trackers`` as hyperparameters."""
+        self.tracker.put_hparams(as_mapping(values))
+
+    @on_main_process
+    def log(self, values: Mapping[str, Any], step: int | None = None, **_: Any) -> None:
+        """Log numbers, text and nested dicts of them, as `open_run`'s ``log`` does."""
+        self.tracker.log(values, step)
+
+    @on_main_process
+    def log_images(self, values: Mapping[str, Any], step: int | None = None, **_: Any) -> None:
+        """Log a batch or a list of images under each name."""
+        for name, images in values.items():
+            self.tracker.put_images(name, images, cur_iter=go_to(self.tracker, step))
+
+    @on_main_process
+    def log_table(
+        self,
+        table_name: str,
+        columns: list[str] | None = None,
+        data: list[list[Any]] | None = None,
+        dataframe: Any = None,
+        step: int | None = None,
+        **_: Any,
+    ) -> None:
+        """Log a DataFrame, or rows of `data` under `columns`."""
+        table = as_table(columns, data) if dataframe is None else dataframe
+        self.tracker.put_table(table_name, table, go_to(self.tracker, step))
+
+    @on_main_process
+    def finish(self) -> None:
+        """Write what is left, and close the run."""
+        storage, self._storage = self._storage, None
+        if storage is not None:
+            storage.close()
+            self._options |= {"resume": True, "start_iter": 0}

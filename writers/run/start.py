@@ -1,0 +1,87 @@
+"""Where a run starts: anew, at a resume, or from another run's history."""
+
+import shutil
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from writers.events.chunk import Chunk, Cut
+from writers.events.scalars import UNKNOWN
+from writers.files import PathLike, find, move, patiently
+from writers.record import layout
+from writers.record.facts import note_inherited
+from writers.sources import metrics_file, open_source
+
+
+class Start(NamedTuple):
+    iteration: int
+    point: int | None  # of a resume; 0 if it is none, and None if it isn't known
+    parent: Path | None = None
+
+    @property
+    def is_resume(self) -> bool:
+        return self.point != 0 and self.parent is None
+
+
+def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | None) -> Start:
+    if resume and (parent is not None or not start_iter) and patiently(partial(has_logs, folder)):
+        return Start(patiently(lambda: open_source(folder).next_step()), None)
+    if parent is None:
+        return Start(start_iter, start_iter)
+    parent = Path(parent).expanduser().resolve()
+    if not start_iter:
+        raise ValueError("a run with a parent needs start_iter: the step at which it branches off")
+    if parent == folder.resolve():
+        raise ValueError(f"{parent} can't be its own parent. To resume it, give only start_iter")
+    if not (layout.attempt_numbers(parent) or metrics_file.in_folder(parent).is_file()):
+        raise layout.RecordError(f"{parent} is not a run: it has no record/ and no metrics.json")
+    return Start(start_iter, start_iter, parent)
+
+
+def has_logs(folder: Path) -> bool:
+    files = [*find(folder, "metrics*.json"), *find(folder, "events.out.tfevents.*")]
+    return layout.has_our_run(folder) or any(path.stat().st_size for path in files)
+
+
+def inherit(folder: Path, parent: Path, step: int) -> None:
+    """Copy the parent's history before `step` into a new record, as its first attempt.
+
+    The new run then needs nothing of the parent's folder. A kill leaves all of the copy or none.
+    """
+    from writers.record.append import AttemptFile
+
+    draft = folder / ".inheriting"
+    shutil.rmtree(draft, ignore_errors=True)
+    file, numbers = AttemptFile(draft, 0, 0), count()
+    file.create()
+    for _, chunk in open_source(parent).standing():
+        if (part := _before(chunk, step)).has_events:
+            file.append([replace(part, number=next(numbers))])
+    file.sync()
+    file.close()
+    note_inherited(draft, parent, step)
+    record = layout.record_folder(folder)
+    record.mkdir(exist_ok=True)
+    for path in sorted(layout.record_folder(draft).iterdir(), reverse=True):  # the attempt is last
+        move(path, record / path.name)
+    shutil.rmtree(draft)
+
+
+def _before(chunk: Chunk, step: int) -> Chunk:
+    """Hyperparameters stay behind, since the new run has its own."""
+    scalars = chunk.scalars()
+    clocks = np.where(scalars.iterations == UNKNOWN, scalars.steps, scalars.iterations)
+    media = [
+        (event.step if event.iteration is None else event.iteration) < step
+        and event.kind != "hparams"
+        and bool(event.content.encoded())
+        for event in chunk.media
+    ]
+    part = chunk.select(clocks < step, media)
+    cuts = [cut for cut in part.cuts if cut.iteration < step and cut.reason != "close"]
+    last = Cut(part.scalars().size, len(part.media), min(chunk.iteration, step - 1), "size")
+    return Chunk.stored(part.scalars(), part.media, [*cuts, last])
