@@ -25,6 +25,7 @@ from writers.events.storage import pin, put_content, show_as_it_is
 from writers.files import PathLike, is_url
 from writers.frontends import like_torch
 from writers.frontends.base import arrange, check_wall_time, close_figures
+from writers.frontends.checkpoints import flush_before_saves
 from writers.locks import Lock, in_forked_children
 from writers.notices import Notices
 from writers.process import get_rank
@@ -438,6 +439,7 @@ class SummaryWriter:
             **{"resume": True} | self._options,
         )
         closes_by_itself(storage)
+        flush_before_saves(Run.of(storage))
         return storage
 
     def _go_to(self, storage: RunStorage, step: Any) -> int:

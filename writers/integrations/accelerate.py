@@ -10,6 +10,8 @@ from writers.config.open_run import start_without_console
 from writers.config.run_storage import RunStorage, go_to
 from writers.events.media.table import as_table
 from writers.files import PathLike
+from writers.frontends.checkpoints import flush_before_saves
+from writers.run.run import Run
 
 __all__ = ["WritersTracker"]
 
@@ -44,6 +46,7 @@ class WritersTracker(GeneralTracker):
         if self._storage is None:
             defaults: dict[str, Any] = {"WRITERS.WANDB.RULES": []}
             self._storage = start_without_console(self._folder, defaults, None, **self._options)
+            flush_before_saves(Run.of(self._storage))
         return self._storage
 
     @on_main_process

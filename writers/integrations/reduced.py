@@ -14,6 +14,7 @@ from writers.events.chunk import Chunk
 from writers.events.entries import to_number
 from writers.events.names import flatten
 from writers.files import PathLike, if_possible, patiently
+from writers.frontends.checkpoints import flush_before_saves
 from writers.record import layout
 from writers.run.run import Run
 from writers.run.start import has_logs
@@ -54,7 +55,7 @@ class TrainersRun:
     def follow_steps(self, step: int | None) -> int:
         """For a loop of the user's own, of which only the steps are known."""
         if self.run is None:
-            self._start(resume=True)
+            flush_before_saves(self._start(resume=True))
             self.is_training = True
         return go_to(self._storage(), step)
 

@@ -20,6 +20,7 @@ from writers.config.run_storage import RunStorage, go_to, move_on, put_values
 from writers.events.names import flatten
 from writers.events.snapshots import is_a, is_tensor
 from writers.events.storage import buffer_of
+from writers.frontends.checkpoints import flush_before_saves
 from writers.frontends.wandb import media
 from writers.locks import in_forked_children
 from writers.pipeline.feeder import Feeder
@@ -61,6 +62,7 @@ def start(arguments: tuple[Any, ...], options: dict[str, Any]) -> "WandbRun":
     }
     own = {"cfg": config or None, "resume": resumes, "options": {"wandb": {"given": given}}} | own
     storage = start_without_console(folder or root / str(run_id), defaults, None, **own)
+    flush_before_saves(Run.of(storage))
     active.append(WandbRun(storage, config))
     return active[-1]
 
@@ -137,6 +139,10 @@ class WandbRun:
         """Send W&B's alert, and log it as the text ``alerts/<title>``."""
         self._real.alert(title, text, level, wait_duration)
         self._storage.put_text(f"alerts/{title}", text)
+
+    def flush(self) -> bool:
+        """Make all that was logged safe from a kill, as `EventStorage.flush` does."""
+        return self._storage.flush()
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         """Write what is left and end the run, as failed if `exit_code` isn't 0."""
