@@ -5,6 +5,7 @@ import io
 import numpy as np
 import PIL.Image
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -52,3 +53,10 @@ def test_bins_are_numpys_also_over_several_chunks(monkeypatch):
         counts, edges = np.histogram(row, 50)
         assert ours.counts == list(counts) and ours.edges() == pytest.approx(edges)
         assert (ours.sum, ours.sum_squares) == pytest.approx((row.sum(), row @ row))
+
+
+def test_whole_numbers_on_the_edges_leave_no_bin_empty():
+    for count in range(1, 200):
+        expected = [1] * (count - 1) + [2]
+        assert bins.bin_on_host([np.arange(count + 1)], count)[0].counts == expected
+        assert bins.bin_on_device(torch.arange(count + 1), count)[5:].tolist() == expected

@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 
-from tests.support.processes import run_code
+from tests.support.processes import run_code, wait_until
 from writers import read_run
 from writers.frontends import SummaryWriter
 
@@ -36,6 +36,14 @@ def test_a_kill_right_after_a_checkpoint_leaves_no_gap(tmp_path, logger):
     then = "[log(i) for i in range(7)]; save(); signal.raise_signal(signal.SIGKILL)"
     run_code(f"import signal, torch{LOGGERS[logger]}{then}", cwd=tmp_path, status=-signal.SIGKILL)
     assert list(read_run(tmp_path / "run").scalars("x").step) == list(range(7))
+
+
+def test_a_step_that_is_logged_after_its_save_needs_no_timed_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("writers.pipeline.schedule.TICK_S", 1000)
+    with SummaryWriter(tmp_path) as writer:
+        torch.save({}, tmp_path / "model.pt")
+        writer.add_scalar("x", 1, 0)
+        assert wait_until(lambda: list(read_run(tmp_path).scalars().value), 20) == [1]
 
 
 def test_torch_save_works_as_before(tmp_path):

@@ -15,7 +15,7 @@ from torch.utils import tensorboard
 from tests.support.processes import run_code
 from tests.support.readers import decode, read_json, read_tensorboard, read_wandb, wandb_runs
 from tests.support.versions import needs
-from writers import read_run
+from writers import open_run, read_run
 from writers.frontends import SummaryWriter
 
 
@@ -65,6 +65,8 @@ def hparams(w):
     for lr in (0.1, 0.2):
         given = {"lr": lr, "name": "a", "flag": True, "none": None}
         w.add_hparams(given, {"hparam/acc": lr}, {"lr": [0.1, 0.2]}, f"lr {lr}")
+    w.add_hparams({"size": 1}, {"here": 1}, run_name=".")
+    w.file_writer.add_summary(tensorboard.summary.scalar("own", 2), 3)
 
 
 def images(w):
@@ -258,3 +260,18 @@ def test_the_default_folder_is_torchs(tmp_path, monkeypatch):
         writer.add_scalar("x", 1)
     assert writer.get_logdir().startswith("runs/") and writer.log_dir.endswith("_a")
     assert read_tensorboard(writer.log_dir).series("x") == [(0, 1)]
+
+
+def test_it_joins_a_run_that_is_open_in_its_folder(tmp_path, warnings):
+    run = open_run(tmp_path, ["json", "record"])
+    run.log({"x": 1})
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_scalar("y", 2, 500)
+    run.log({"x": 1})
+    run.close()
+    writer.add_scalar("y", 3, 501)
+    writer.close()
+    assert read_json(tmp_path).steps("x") == [0, 1] and not warnings
+    assert list(read_run(tmp_path).scalars("y").step) == [500, 501]
+    with pytest.raises(TypeError, match="unexpected argument 'logdir'"):
+        SummaryWriter(logdir=tmp_path)

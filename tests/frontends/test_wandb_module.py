@@ -1,14 +1,17 @@
 """``from writers.frontends import wandb``."""
 
+import pickle
 from argparse import Namespace
+from pathlib import Path
 
+import matplotlib.figure
 import numpy as np
 import pytest
 import torch
 import wandb as client
 
 from tests.support.processes import run_code
-from tests.support.readers import read_hparams, read_tensorboard, read_wandb, wandb_runs
+from tests.support.readers import decode, read_hparams, read_tensorboard, read_wandb, wandb_runs
 from writers import read_run
 from writers.frontends import wandb
 
@@ -122,7 +125,10 @@ def test_anything_else_goes_to_the_real_client(warnings):
 
 
 def test_a_disabled_run_and_an_exit_code():
-    wandb.init(id="a", mode="disabled", config={"lr": 1})
+    with wandb.init(mode="disabled", config={"lr": 1}):
+        wandb.log({"x": wandb.config.lr, "image": wandb.Image(np.eye(2))})
+    assert not Path("runs").exists()
+    wandb.init(id="a", mode="disabled", config={"lr": 1}, backends=["tensorboard", "record"])
     wandb.log({"x": wandb.config.lr})
     wandb.finish(exit_code=1)
     assert read_tensorboard("runs/a").series("x") == [(0, 1)] and not wandb_runs("runs/a")
@@ -130,6 +136,94 @@ def test_a_disabled_run_and_an_exit_code():
     with wandb.init(id="b"):
         wandb.log({"x": 1})
     assert wandb_runs("runs/b")[0].exit_code == 0
+
+
+@pytest.mark.parametrize("ender", ["agent", "the real client"])
+def test_each_trial_of_a_sweep_is_a_run(ender, monkeypatch):
+    rates = iter((1, 2))
+
+    def trial():
+        wandb.init(id=f"lr{(lr := next(rates))}", config={"lr": lr})
+        wandb.log({"x": wandb.config.lr})
+
+    def agent(sweep_id, function):  # as the real one, which needs a server
+        for _ in range(2):
+            function()
+            client.finish()
+
+    monkeypatch.setattr(client, "agent", agent)
+    (wandb.agent if ender == "agent" else agent)("sweep", trial)
+    wandb.finish()
+    for lr in (1, 2):
+        assert list(read_run(f"runs/lr{lr}").scalars().value) == [lr]
+        assert read_wandb(f"runs/lr{lr}").series("x") == [(0, lr)]
+
+
+def test_our_types_work_in_the_real_client_and_keep_their_captions():
+    with wandb.init(id="a", config={"api_key": "sesame"}):
+        artifact = wandb.Artifact("a", "dataset")
+        artifact.add(pickle.loads(pickle.dumps(wandb.Image(np.eye(2)))), "image")
+        assert "image.image-file.json" in artifact.manifest.entries
+        assert wandb.config.api_key == "sesame"
+        frames = np.zeros((2, 3, 4, 4), np.uint8)
+        wandb.log({"a": wandb.Audio(np.zeros(8), 8000, "hush"), "v": wandb.Video(frames, "dark")})
+    assert "hush" in str(wandb_runs("runs/a")[0].rows) and "dark" in str(
+        wandb_runs("runs/a")[0].rows
+    )
+
+
+def test_with_no_id_only_auto_resumes_and_only_an_unfinished_run():
+    def started(resume, exit_code=0):
+        run = wandb.init(resume=resume)
+        wandb.log({"x": 1})
+        wandb.finish(exit_code)
+        return run.id
+
+    ids = [started("allow", 1), started("allow", 1), started("auto"), started(True)]
+    assert ids[1] == ids[2] and len(set(ids)) == 3
+
+
+def test_watch_logs_at_the_steps_of_the_real_client():
+    def script(module, **options):
+        model = torch.nn.Linear(2, 2)
+        with module.init(id="a", **options):
+            module.watch(model, log="all", log_freq=10)
+            for _ in range(30):
+                model(torch.rand(2)).sum().backward()
+                module.log({"x": 1})
+
+    script(wandb)
+    Path("real").mkdir()
+    script(client, dir=Path("real").absolute())
+    rows = wandb_runs("real")[0].rows
+    theirs = {
+        (n.split(".")[0], r["_step"]) for r in rows for n in r if n.startswith(("grad", "par"))
+    }
+    assert len(theirs) == 12
+    assert (
+        set(read_wandb("runs/a").histograms) == set(read_tensorboard("runs/a").histograms) == theirs
+    )
+
+
+def test_strings_lists_figures_and_a_summary_mean_what_they_do_in_the_real_client():
+    figure, pictures = matplotlib.figure.Figure((1, 1)), []
+    with wandb.init(id="a"):
+        for colour in ("red", "blue"):
+            figure.set_facecolor(colour)
+            pictures.append(wandb.Image(figure))
+        wandb.log(
+            {"best": 1, "phase": "warm", "lrs": [0.1, 0.2], "few": np.arange(2), "f": pictures}
+        )
+        wandb.summary["best"] = 5
+        assert wandb.summary["phase"] == "warm"
+    (run,) = wandb_runs("runs/a")
+    (row,) = run.rows
+    assert (row["phase"], row["lrs"], row["few"]) == ("warm", [0.1, 0.2], [0, 1])
+    kinds = [each.WhichOneof("record_type") for each in run.records]
+    sets = [i for i, each in enumerate(run.records) if "best" in str(each.summary)]
+    assert kinds.index("history") < sets[-1]
+    files = read_run("runs/a").media().query("name == 'f'").path
+    assert [decode(Path(each).read_bytes())[0, 0, 0] for each in files] == [255, 0]
 
 
 def test_a_kill_and_a_resume_leave_one_history(tmp_path):

@@ -165,3 +165,11 @@ def test_fabric_logs_and_resumes(tmp_path):
         assert shown.series("loss") == [(step, step >= 20) for step in range(40)]
     assert read_run(tmp_path).config["lr"] == 0.1
     assert_one_run(tmp_path)
+
+
+def test_a_hyperparameter_that_a_resume_changes_is_kept(tmp_path):
+    make_trainer(tmp_path, max_epochs=1).fit(Model(0), DATA)
+    trainer = make_trainer(tmp_path, max_epochs=2)
+    trainer.logger.log_hyperparams({"crash_at": 99})
+    trainer.fit(Model(0, 99), DATA, ckpt_path=tmp_path / "checkpoints/last.ckpt")
+    assert read_run(tmp_path).config["crash_at"] == 99

@@ -248,3 +248,21 @@ def test_every_rank_logs_and_the_mean_is_shown(tmp_path):
     """
     run_ranks(code, tmp_path, 2)
     assert read_json(tmp_path).series("x") == [(step * 100, 0.5) for step in range(30)]
+
+
+def test_a_resume_with_no_steps_goes_on_after_every_attempt(tmp_path):
+    for name, steps in [("x", range(5)), ("test", [0]), ("x", [None])]:
+        with open_run(tmp_path, FILES, resume=True) as run:
+            for step in steps:
+                run.log({name: 1}, step)
+    assert_everywhere(tmp_path, "x", [(step, 1) for step in range(6)])
+
+
+def test_the_run_stays_in_its_folder_after_a_chdir(tmp_path, monkeypatch):
+    (tmp_path / "sub").mkdir()
+    monkeypatch.chdir(tmp_path)
+    run = open_run("run", FILES)
+    monkeypatch.chdir("sub")
+    run.log({"x": 1})
+    run.close()
+    assert_everywhere(tmp_path / "run", "x", [(0, 1)])

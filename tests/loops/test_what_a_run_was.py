@@ -193,3 +193,20 @@ def test_a_run_that_does_not_say_is_unknown(tmp_path):
     assert read_run(tmp_path).status == "unknown" and read_run(tmp_path).attempts.empty
     older = read_run(FIXTURES / "run-v1").attempts
     assert list(older.status) == ["unknown"] * 2 and list(older.start_iter) == [0, 20]
+
+
+def test_dashboards_get_no_secret(tmp_path):
+    cfg = {"hf_token": "sesame", "db": {"url": "db://me:sesame@host"}, "pad_token": "<pad>"}
+    with open_run(tmp_path, ["tensorboard", "wandb", "record"], cfg=cfg) as run:
+        run.log({"x": 1})
+    for path in [*tmp_path.glob("events.*hparams"), *tmp_path.glob("wandb/offline*/*.wandb")]:
+        assert b"sesame" not in path.read_bytes() and b"<pad>" in path.read_bytes()
+    assert read_run(tmp_path).config["hf_token"] == "sesame"
+
+
+def test_a_resumes_config_wins_over_earlier_hparams(tmp_path):
+    with open_run(tmp_path, ["record"], cfg={"lr": 1, "size": 1}) as run:
+        run.put_hparams({"lr": 5, "size": 5})
+    with open_run(tmp_path, ["record"], cfg={"lr": 2, "size": 1}, resume=True) as run:
+        run.log({"x": 1})
+    assert {"lr": 2, "size": 5}.items() <= read_run(tmp_path).config.items()

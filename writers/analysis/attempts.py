@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from writers.events.names import flatten
 from writers.record import layout
 from writers.record.facts import read_facts
 from writers.record.lock import birth
@@ -57,8 +58,13 @@ def _config(facts: dict[str, Any]) -> Any:
 
 def with_hparams(config: dict[str, Any], run: Path) -> dict[str, Any]:
     """A dotted name goes back into its sections, unless a value stands in the way."""
+    newest = flatten(config, ".")
     for number in layout.attempt_numbers(run):
-        for name, value in _hparams(run, number).items():
+        hparams = _hparams(run, number)
+        then = flatten(_config(read_facts(run, number)) or newest, ".") if hparams else {}
+        for name, value in hparams.items():
+            if name in newest and then.get(name) != newest[name]:
+                continue  # a later attempt's config has changed it
             node, rest = config, name
             while rest not in node and "." in rest:
                 head, _, tail = rest.partition(".")

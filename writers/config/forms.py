@@ -41,6 +41,8 @@ def as_data(value: Any) -> Any:
         value = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    elif is_a(value, "pydantic", "BaseModel"):
+        value = dict(value)
     elif hasattr(value, "tolist") and not (isinstance(value, type) or on_device(value)):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -105,6 +107,7 @@ def our_sections(cfg: Any) -> dict[str, Any]:
             for key, value in sections["WANDB"].items()
             if str(key).upper() in _WANDB_KEYS or ("WANDB" in cfg and not _is_switch(key))
             if not (isinstance(value, str) and (value == "???" or "${" in value))
+            if "WANDB" in cfg or str(key).upper() != "CONFIG" or isinstance(value, Mapping)
         }
     return sections
 

@@ -55,26 +55,38 @@ def open_run(
         parent: another run's folder. This run starts with its history before `start_iter`.
     """
     options: dict[str, Any] = {"cfg": cfg, "resume": resume, "parent": parent}
-    return _make(output_dir, {}, "run", backends, period, start_iter, **options)
+    return _make(output_dir, {}, "run", {}, backends, period, start_iter, **options)
 
 
 def start_without_console(
-    folder: PathLike, defaults: Mapping[str, Any], ranks: str | None, **options: Any
+    folder: PathLike,
+    defaults: Mapping[str, Any],
+    ranks: str | None,
+    options: Mapping[str, Any],
+    backend_options: Mapping[str, dict[str, Any]] | None = None,
 ) -> RunStorage:
-    """For front ends and trainers, which print by themselves. It is open, and never current.
+    """Open a run for a front end or a trainer, which prints by itself.
 
-    `options` are those of `open_run`.
+    The run doesn't become the current storage. `options` are the user's arguments for `open_run`.
     """
+    check_options(options)
     quiet = {"WRITERS.BACKENDS": [name for name in WRITERS["BACKENDS"] if name != "console"]}
-    storage = _make(folder, quiet | dict(defaults), ranks, **options)
+    storage = _make(folder, quiet | dict(defaults), ranks, backend_options or {}, **options)
     run_of(storage, becomes_current=False).write_by_time()
     return storage
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    known = ("backends", "period", "start_iter", "cfg", "resume", "parent")
+    if unknown := [key for key in options if key not in known]:
+        raise TypeError(f"unexpected argument {unknown[0]!r}; a run takes {', '.join(known)}")
 
 
 def _make(
     output_dir: PathLike,
     defaults: Mapping[str, Any],
     ranks: str | None,
+    backend_options: Mapping[str, dict[str, Any]],
     /,
     backends: Iterable[str | Backend | EventWriter] | None = None,
     period: int | None = None,
@@ -83,7 +95,6 @@ def _make(
     cfg: Any = None,
     resume: bool = False,
     parent: PathLike | None = None,
-    options: Mapping[str, dict[str, Any]] | None = None,
 ) -> RunStorage:
     if is_url(output_dir):
         raise ValueError(
@@ -98,7 +109,8 @@ def _make(
         given["WRITERS.PERIOD"] = whole_number("period", period)
     folder = Path(output_dir).expanduser().absolute()
     settings = Settings(cfg, defaults, given, str(output_dir))
-    settings.backend_options = options or {}
+    settings.backend_options = backend_options
+    settings.output_dir = str(folder)  # the working folder may change before the run opens
     if parent is not None and not settings.uses("record"):
         raise ValueError("a run with a parent needs the back end 'record', to hold that history")
     close_left_open(folder.resolve())

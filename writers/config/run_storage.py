@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from writers.events import current
 from writers.events.media.base import Content
@@ -16,6 +17,7 @@ from writers.notices import logger
 from writers.run.run import Run
 
 _left_open: dict[Path, "RunStorage"] = {}  # by folder: those that no ``with`` block will close
+_opened: "WeakValueDictionary[Path, RunStorage]" = WeakValueDictionary()
 in_forked_children(_left_open.clear)
 
 
@@ -51,7 +53,8 @@ class RunStorage(EventStorage):
     def step(self) -> None:
         """Write, if a period ends with this iteration, and go on to the next."""
         buffer = self._buffer
-        if buffer.follows_steps and not self._has_own_steps:  # those were steps, not iterations
+        # Until now `log` has moved the iteration to each step that it was given. Undo that.
+        if buffer.follows_steps and not self._has_own_steps:
             buffer.cut("time")
             buffer.follows_steps, buffer.iteration = False, self._before_given_steps
         self._has_own_steps = True
@@ -107,11 +110,18 @@ def run_of(storage: RunStorage, becomes_current: bool = True) -> Run:
                 raise RuntimeError("this run is closed; call open_run again")
             close_left_open(storage._folder)
             storage._start(run := Run.of(storage))
-            storage._run, _left_open[storage._folder] = run, storage
+            storage._run = run
+            _left_open[storage._folder] = _opened[storage._folder] = storage
             if becomes_current:
                 storage._is_current = True
                 EventStorage.__enter__(storage)
         return storage._run
+
+
+def open_in(folder: Path) -> RunStorage | None:
+    """The run that this process has open in a folder, if any."""
+    storage = _opened.get(folder)
+    return storage if storage and not Run.of(storage).is_closed else None
 
 
 def closes_by_itself(storage: RunStorage) -> None:
@@ -146,9 +156,7 @@ def go_to(storage: RunStorage, step: Any) -> int:
         buffer.cut("time")  # what was put so far keeps its iteration
         storage._before_given_steps = buffer.iteration
         buffer.follows_steps, buffer.iteration = True, step  # a resume may go back
-    if step >= buffer.iteration:
-        run.reach(step)
-        buffer.iteration = step
+    run.advance_to(step)
     return step
 
 

@@ -24,6 +24,7 @@ from writers.config.merge import merge
 from writers.config.parse import ConfigError
 from writers.config.rules import lower_keys, read_rules
 from writers.events.names import check_definition
+from writers.record.facts import mask_config
 from writers.registry import added_backends
 from writers.rules import Rule
 
@@ -111,7 +112,10 @@ class Settings:
         self.saved = self.source | self.saved
 
     def shown(self) -> dict[str, Any]:
-        """The part of the config that dashboards show."""
+        """The part of the config that dashboards show. Those may be shared, so it has no secret."""
+        return mask_config(self._chosen())
+
+    def _chosen(self) -> dict[str, Any]:
         sections = self.cfg.WANDB.CONFIG_SECTIONS
         if (excluded := self.cfg.WANDB.CONFIG_EXCLUDE_KEYS) is not None:
             unwanted = {key.lower() for key in excluded}

@@ -486,6 +486,11 @@ def show_as_it_is(storage: EventStorage, name: str) -> str:
     return name
 
 
+def put_at_its_place(storage: EventStorage, name: str, value: Any, hint: bool, step: int) -> None:
+    """Put a scalar in a `placed` block, which the fast path of `put_scalar` would not notice."""
+    storage._put_checked({check_name(name): value}, hint, step, 1)  # noqa: SLF001
+
+
 def put_content(storage: EventStorage, step: int, kind: Any, name: str, *arguments: Any) -> None:
     """Put an event whose class no ``put_`` method has."""
     storage._put_media(step, storage._content(kind, name, *arguments))  # noqa: SLF001

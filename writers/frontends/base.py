@@ -35,7 +35,7 @@ class FrontEnd:
             # Names carry their mode or loader, which W&B's rule for losses would contradict.
             rules = look_up(run_options.get("cfg"), "WRITERS", "RULES")
             defaults |= {} if rules else {"WRITERS.WANDB.RULES": []}
-            storage = start_without_console(log_dir, defaults, "run", **run_options)
+            storage = start_without_console(log_dir, defaults, "run", run_options)
             self._own_run = Run.of(storage)
         self._last_run = self._own_run
         self._training_step = 0
@@ -89,8 +89,7 @@ class FrontEnd:
         """Unless a loop steps the storage, this is the iteration: writes and a resume go by it."""
         self._training_step = max(self._training_step, check_step(training_step))
         if run := self._own_run:
-            run.reach(self._training_step)
-            run.storage.iter = max(run.storage.iter, self._training_step)
+            run.advance_to(self._training_step)
         elif (run := self._last_run) and not run.buffer.is_stepped:
             run.reach(self._training_step)
 

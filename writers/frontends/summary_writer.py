@@ -6,9 +6,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ import numpy as np
 from writers.backends.wandb.session import syncs_tensorboard
 from writers.config.forms import as_mapping
 from writers.config.open_run import start_without_console
-from writers.config.run_storage import RunStorage, closes_by_itself, go_to
+from writers.config.run_storage import RunStorage, closes_by_itself, go_to, open_in
 from writers.events.buffer import Place, placed
 from writers.events.media import computed
 from writers.events.media.pixels import height_and_width
-from writers.events.snapshots import numeric
-from writers.events.storage import pin, put_content, show_as_it_is
+from writers.events.snapshots import MAX_EVENT_MB, is_tensor, numeric, size_of
+from writers.events.storage import check_step, pin, put_at_its_place, put_content, show_as_it_is
 from writers.files import PathLike, is_url
 from writers.frontends import like_torch
 from writers.frontends.base import arrange, check_wall_time, close_figures
@@ -49,7 +50,8 @@ class SummaryWriter:
 
     TensorBoard shows what it would for torch's, but the work is done in the background, and the
     run has a record. On a folder that has a run it goes on with that: a tag that is logged again
-    from some step on replaces what that had from there. Two writers on one folder share a run.
+    from some step on replaces what that had from there. It shares a run that is already open
+    in that folder, in this process.
 
     Args:
         log_dir: a folder or a URL. By default, ``runs/`` and then the time, the host and `comment`.
@@ -58,8 +60,6 @@ class SummaryWriter:
         run_options: `backends`, `period` and `cfg`, as `open_run` takes them. The back ends are
             by default TensorBoard and the record, and W&B if it was told to ``sync_tensorboard``.
     """
-
-    _is_unheard = False
 
     def __init__(
         self,
@@ -72,21 +72,38 @@ class SummaryWriter:
         **run_options: Any,
     ) -> None:
         name = f"{time.strftime('%b%d_%H-%M-%S')}_{socket.gethostname()}{comment}"
-        self.log_dir = log_dir or os.path.join("runs", name)
+        self._set_up(log_dir or os.path.join("runs", name))
         self.purge_step, self.filename_suffix = purge_step, filename_suffix
         self.max_queue, self.flush_secs = max_queue, flush_secs
-        self.default_bins = list(like_torch.tensorflow_bins())
         self._options = run_options
+        self._storage()
+
+    def _set_up(self, log_dir: PathLike, host: Callable[[], RunStorage] | None = None) -> None:
+        self.log_dir, self._host = log_dir, host
+        self.default_bins = list(like_torch.tensorflow_bins())
         self._open: RunStorage | None = None
-        is_local = not is_url(self.log_dir)
-        self._key = str(Path(self.log_dir).expanduser().resolve() if is_local else self.log_dir)
+        self._is_guest = host is not None  # in a run that other code has opened, and will close
+        self._key = str(log_dir if is_url(log_dir) else Path(log_dir).expanduser().resolve())
         self._is_unheard = get_rank() != 0
         like_torch.torchs_summaries()
-        self._storage()
 
     def get_logdir(self) -> PathLike:
         """The folder that it writes to."""
         return self.log_dir
+
+    @property
+    def file_writer(self) -> Any:
+        """For subclasses that make summaries of their own, and call its ``add_summary``."""
+        return SimpleNamespace(
+            add_summary=lambda summary, global_step=None, walltime=None: self._add_summary(
+                summary, global_step, walltime
+            ),
+            get_logdir=self.get_logdir,
+            flush=self.flush,
+        )
+
+    def _get_file_writer(self) -> Any:
+        return self.file_writer
 
     def add_scalar(
         self,
@@ -104,7 +121,7 @@ class SummaryWriter:
         if walltime is None:
             return storage.put_scalar(tag, scalar_value, hint, step)
         with placed(Place(wall_time=check_wall_time(walltime))):
-            storage.put_scalar(tag, scalar_value, hint, step, 1.0)  # a weight takes the slow path
+            put_at_its_place(storage, tag, scalar_value, hint, step)
 
     def add_scalars(
         self,
@@ -130,7 +147,7 @@ class SummaryWriter:
         from torch.utils.tensorboard.summary import hparams
 
         summaries = hparams(hparam_dict, metric_dict, hparam_domain_discrete)
-        run_name = run_name or str(time.time())
+        run_name = os.path.relpath(os.path.join(self._key, run_name or str(time.time())), self._key)
         for summary in summaries:
             self._add_summary(summary, global_step, sub_run=run_name)
         for key, value in metric_dict.items():
@@ -150,7 +167,12 @@ class SummaryWriter:
         """Log a distribution. `bins` is as for `numpy.histogram`, or ``"tensorflow"``."""
         bins = bins if isinstance(bins, str | int) else np.array(bins)
         make = partial(like_torch.histogram, bins=bins, max_bins=max_bins)
-        self._put(computed.HISTOGRAM, tag, global_step, walltime, make, values)
+        if size_of(numeric(values)) <= MAX_EVENT_MB << 20:
+            return self._put(computed.HISTOGRAM, tag, global_step, walltime, make, values)
+        binned = make(values.detach().float().cpu().numpy() if is_tensor(values) else values)
+        self._put(
+            computed.HISTOGRAM, tag, global_step, walltime, lambda: binned
+        )  # too large to copy
 
     def add_histogram_raw(
         self,
@@ -388,7 +410,7 @@ class SummaryWriter:
 
     def flush(self) -> None:
         """Wait until all that was logged is in the files, and would survive a kill."""
-        if (storage := self._open) is not None:
+        if (storage := self._open) is not None and not Run.of(storage).is_closed:
             (run := Run.of(storage)).write_everything()
             storage.flush()
             run.flush_workers(time.monotonic() + _FLUSH_TIMEOUT_S)
@@ -414,8 +436,14 @@ class SummaryWriter:
         return vars(self) | {"_open": None}
 
     def _storage(self) -> RunStorage:
-        if self._open is None:
+        if self._host:
+            self._open = self._host()
+        elif self._open is None or (self._is_guest and Run.of(self._open).is_closed):
             with _lock:
+                self._open = open_in(Path(self._key))
+                self._is_guest = self._open not in (None, _shared.get(self._key))
+                if self._open and self._is_guest:
+                    return self._open
                 if self._key not in _shared or Run.of(_shared[self._key]).is_closed:
                     _shared[self._key], _users[self._key] = self._start(), 0
                     self.purge_step = None
@@ -431,12 +459,9 @@ class SummaryWriter:
         if is_url(folder):
             defaults["WRITERS.TENSORBOARD.URL"], folder = folder, tempfile.mkdtemp("-writers")
         options = {"purge_step": self.purge_step, "filename_suffix": self.filename_suffix}
+        own = {"tensorboard": options | {"like_torch": True}}
         storage = start_without_console(
-            folder,
-            defaults,
-            None,
-            options={"tensorboard": options | {"like_torch": True}},
-            **{"resume": True} | self._options,
+            folder, defaults, None, {"resume": True} | self._options, own
         )
         closes_by_itself(storage)
         flush_before_saves(Run.of(storage))
@@ -445,7 +470,8 @@ class SummaryWriter:
     def _go_to(self, storage: RunStorage, step: Any) -> int:
         if self._is_unheard:
             _notices.warn_once("rank", "A SummaryWriter logs nothing on ranks other than 0.")
-        return go_to(storage, 0 if step is None else step)
+        step = 0 if step is None else step
+        return check_step(step) if self._is_guest else go_to(storage, step)
 
     def _put(self, kind: Any, tag: str, step: Any, walltime: Any, *arguments: Any) -> None:
         storage = self._storage()
@@ -453,6 +479,8 @@ class SummaryWriter:
             put_content(storage, self._go_to(storage, step), kind, tag, *arguments)
 
     def _in_sub_run(self, sub_run: str, tag: str) -> str:
+        if sub_run == ".":
+            return tag
         name = f"{sub_run.replace('/', '_')}/{tag}"
         pin(self._storage(), name, sub_run=True)
         return name
@@ -469,6 +497,13 @@ class SummaryWriter:
 
         data = Event(**fields).SerializeToString()
         self._put(computed.TENSORBOARD, name, step, walltime, lambda: (data, {}))
+
+
+def guest_in(log_dir: PathLike, host: Callable[[], RunStorage]) -> SummaryWriter:
+    """A writer on the run that `host` gives. It asks for that only when it has something to put."""
+    writer = object.__new__(SummaryWriter)
+    writer._set_up(log_dir, host)
+    return writer
 
 
 def _cells(row: Any) -> str:

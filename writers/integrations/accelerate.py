@@ -6,7 +6,7 @@ from typing import Any
 from accelerate.tracking import GeneralTracker, on_main_process
 
 from writers.config.forms import as_mapping
-from writers.config.open_run import start_without_console
+from writers.config.open_run import check_options, start_without_console
 from writers.config.run_storage import RunStorage, go_to
 from writers.events.media.table import as_table
 from writers.files import PathLike
@@ -36,6 +36,7 @@ class WritersTracker(GeneralTracker):
     requires_logging_directory = False
 
     def __init__(self, log_dir: PathLike, **run_options: Any) -> None:
+        check_options(run_options)
         self._folder, self._options = log_dir, {"resume": True} | run_options
         self._storage: RunStorage | None = None
         super().__init__()
@@ -45,7 +46,7 @@ class WritersTracker(GeneralTracker):
         """The run, as `open_run` returns it, for ``accelerator.get_tracker("writers", True)``."""
         if self._storage is None:
             defaults: dict[str, Any] = {"WRITERS.WANDB.RULES": []}
-            self._storage = start_without_console(self._folder, defaults, None, **self._options)
+            self._storage = start_without_console(self._folder, defaults, None, self._options)
             flush_before_saves(Run.of(self._storage))
         return self._storage
 

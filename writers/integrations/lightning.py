@@ -11,11 +11,10 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from writers.config.forms import as_mapping
-from writers.config.run_storage import RunStorage
 from writers.events.media.table import as_table
 from writers.events.storage import EventStorage, check_step
 from writers.files import PathLike
-from writers.frontends.summary_writer import SummaryWriter
+from writers.frontends.summary_writer import guest_in
 from writers.integrations.reduced import TrainersRun
 
 __all__ = ["WritersLogger"]
@@ -75,7 +74,7 @@ class WritersLogger(Logger):
     @property
     def experiment(self) -> Any:
         """A `SummaryWriter` on this run, as Lightning's TensorBoard logger has."""
-        return _Experiment(self._run) if _is_first() else DummyLogger().experiment
+        return guest_in(self._folder, self._run.open) if _is_first() else DummyLogger().experiment
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -165,24 +164,6 @@ def _picture(image: Any) -> Any:
 
     with PIL.Image.open(image) as file:
         return file.copy()
-
-
-class _Experiment(SummaryWriter):
-    """Lightning asks for it before it is known whether a `fit` is a resume, so it opens nothing."""
-
-    def __init__(self, run: TrainersRun) -> None:
-        self._trainers_run, self.log_dir = run, run.folder
-
-    def flush(self) -> None:
-        self._trainers_run.before_checkpoint()
-
-    close = flush
-
-    def _storage(self) -> RunStorage:
-        return self._trainers_run.open()
-
-    def _go_to(self, storage: RunStorage, step: Any) -> int:
-        return 0 if step is None else check_step(step)
 
 
 class _Follower(Callback):

@@ -8,7 +8,7 @@ from typing import Any
 
 from writers.analysis.attempts import with_hparams
 from writers.config.forms import as_mapping
-from writers.config.open_run import start_without_console
+from writers.config.open_run import check_options, start_without_console
 from writers.config.run_storage import RunStorage, go_to
 from writers.events.chunk import Chunk
 from writers.events.entries import to_number
@@ -31,6 +31,7 @@ class TrainersRun:
     """
 
     def __init__(self, folder: PathLike, options: dict[str, Any]) -> None:
+        check_options(options)
         self.folder, self.options = folder, options
         self.wandb: dict[str, Any] = {}  # arguments of `wandb.init`, under those of the config
         self.run: Run | None = None
@@ -79,14 +80,13 @@ class TrainersRun:
             hparams, self._hparams = self._hparams, {}
             known = _known_hparams(self.run)
             flat = flatten(as_mapping(hparams), ".")
-            if fresh := {key: value for key, value in flat.items() if key not in known}:
+            if fresh := {k: v for k, v in flat.items() if known.get(k) != str(v)}:
                 self.run.storage.put_hparams(fresh)
 
     def reach(self, iteration: int) -> None:
         """Tell the run how far training is, which a resume goes by."""
-        if run := self.run:
-            run.reach(iteration)
-            run.storage.iter = max(run.storage.iter, iteration)
+        if self.run:
+            self.run.advance_to(iteration)
 
     def put_metrics(self, metrics: Mapping[str, Any], step: int) -> None:
         """A point that repeats is left out: the epoch comes with every group of metrics."""
@@ -112,8 +112,10 @@ class TrainersRun:
             self.run.write_everything()
             self.run.storage.flush()
 
-    def close(self) -> None:
+    def close(self, failed: bool = False) -> None:
         if run := self.run:
+            if failed:
+                run.fail()
             self._storage().close()
             if run.buffer.copies is not None:
                 number = run.record.file.number if run.record else -1 - len(self._before_training)
@@ -132,7 +134,7 @@ class TrainersRun:
 
     def _start(self, **where: Any) -> Run:
         defaults = _DEFAULTS | {f"WANDB.{key.upper()}": value for key, value in self.wandb.items()}
-        storage = start_without_console(self.folder, defaults, None, **self.options | where)
+        storage = start_without_console(self.folder, defaults, None, self.options | where)
         storage.define("*", reduce="all")
         self.run = run = Run.of(storage)
         run.buffer.has_loop = True
@@ -150,7 +152,7 @@ def _take_along(run: Run, attempts: dict[int, list[Chunk]]) -> None:
                 if_possible(partial(path(run.previous, number).unlink, missing_ok=True))
 
 
-def _known_hparams(run: Run) -> set[str]:
+def _known_hparams(run: Run) -> dict[str, str]:
     if run.start_iter == 0 or run.buffer.copies is not None or run.folder is None:
-        return set()
-    return set(flatten(with_hparams({}, run.folder), "."))
+        return {}
+    return {k: str(v) for k, v in flatten(with_hparams({}, run.folder), ".").items()}

@@ -36,7 +36,7 @@ class WritersCallback(TrainerCallback):
     ) -> None:
         """Open the run on the main process, with the arguments and the model's config."""
         if self._run.is_training:  # the trainer tells no callback of an exception
-            self._run.close()
+            self._run.close(failed=True)
         if state.is_world_process_zero:
             self._prepare(args).begin_training(state.global_step)
             config = getattr(model, "config", None) or {}

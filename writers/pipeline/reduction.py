@@ -22,7 +22,7 @@ _MEDIAN, _LAST, _ALL = (REDUCTIONS.index(name) for name in ("median", "last", "a
 _MAX_WINDOW_VALUES = 10_000  # per name, for a loop that never moves its iteration on
 _MAX_IDLE_NAMES = 20_000
 _MAX_LAZY_VALUES = 100_000
-_ONE_MOMENT_S = 60
+_ONE_MOMENT_S = 3600
 
 
 def _median(values: np.ndarray, _: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ class Plan:
         repeat = place_in_run(runs(series, steps), len(series))
         keys = [scalars.iterations[clocks], xs, lane, repeat, steps]
         if _are_far_apart(scalars.times[self._kept :]):
-            keys.insert(0, scalars.times[anchors] // 1)
+            keys.insert(0, scalars.times[anchors] // _ONE_MOMENT_S)
         shown = np.lexsort((rank, *keys))
         starts = runs(*[key[shown] for key in keys])
         self._size = len(shown)

@@ -24,6 +24,9 @@ _GIT_WAIT_AT_THE_END_S = 1
 _MASK = "***"
 _SECRET = r"(?:token|password|passwd|pwd|secret|credentials?|auth|(?<![a-z])key|api_?key)"
 _SECRET_OPTION = re.compile(rf"[-+~\w.]*{_SECRET}", re.I)
+_SECRET_KEY = re.compile(
+    r"(?:^token|(?:access|api|auth|hf|hub|secret|wandb)[-_]?(?:token|key)|password|secret)$", re.I
+)
 _SECRET_VALUES = re.compile(
     rf"""(?P<lead>{_SECRET}["']?\s*[=:]\s*["']?)[^\s"'&,;}}]+"""  # token=x, {"token": "x"}
     r"|(?P<scheme>://)[^/@\s]+(?=@)"  # a URL's user and password
@@ -123,6 +126,17 @@ def mask_secrets(words: Sequence[str]) -> list[str]:
         )
         for before, word in zip(["", *words], words, strict=False)
     ]
+
+
+def mask_config(value: Any, key: object = "") -> Any:
+    """A config without its tokens and passwords. A tokeniser's ``pad_token`` isn't one."""
+    if isinstance(value, dict):
+        return {name: mask_config(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [mask_config(each, key) for each in value]
+    if not (value and isinstance(value, str)):
+        return value
+    return _MASK if _SECRET_KEY.search(str(key)) else mask_secrets([value])[0]
 
 
 def _arguments() -> list[str]:

@@ -177,6 +177,12 @@ class Run:
         if self.schedule.passes(iteration):
             self.write_everything()
 
+    def advance_to(self, iteration: int) -> None:
+        """As `reach`, for a storage that nobody else steps. Its iteration never goes back."""
+        if iteration >= self.buffer.iteration:
+            self.reach(iteration)
+            self.buffer.iteration = iteration
+
     def write(self, outputs: Sequence[Output]) -> None:
         """Writers on the caller's thread come first, since the printer puts ``eta_seconds``."""
         self._call_writers([output.writer for output in outputs if output.writer])
@@ -261,9 +267,16 @@ class Run:
             if by_time and by_time() and self.buffer.has_unkept_events():
                 self.write_in_background()
             if self._recorders():
-                self.buffer.cut("time")
+                self.record_now()
+        else:
+            for recorder in self._recorders():
+                recorder.tick(False)
+
+    def record_now(self) -> None:
+        """Have the record take what has been put. Any thread may call this, and it doesn't wait."""
+        self.buffer.cut("time")
         for recorder in self._recorders():
-            recorder.tick(is_late)
+            recorder.tick(True)
 
     def _recorders(self) -> list[Recorder]:
         return [worker for worker in self._workers if isinstance(worker, Recorder)]
@@ -331,6 +344,10 @@ class Run:
         self._begin_closing([*self.schedule.outputs, *self._closing], ending, deadline)
         if self._ranks:
             self._ranks.begin_close(deadline)
+
+    def fail(self) -> None:
+        """Before `close`, for a failure that no exception tells of."""
+        self.begin_close(Ending("failed"), time.monotonic() + exits.CLOSE_TIMEOUT_S)
 
     def _begin_closing(
         self, outputs: Iterable[Output], ending: Ending | None, deadline: float

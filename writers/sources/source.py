@@ -55,9 +55,14 @@ class Source:
         return last.last_iteration() if last else None
 
     def next_step(self) -> int:
-        """Where a resume goes on, if nothing else says so."""
-        last = next((each for each in reversed(self.attempts) if each.has_events()), None)
-        return max(last.next_step(), 0) if last else 0
+        """Where a resume goes on, if nothing else says so: after all that may still stand."""
+        step = 0
+        for attempt in reversed(self.attempts):
+            if attempt.has_events():
+                step = max(step, attempt.next_step())
+                if attempt.start_iter:  # it has superseded what came after that
+                    return max(step, attempt.start_iter)
+        return step
 
     def survey(self) -> Survey:
         """What a replay must know before it starts. It takes one pass, the first time."""

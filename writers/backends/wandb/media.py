@@ -65,13 +65,17 @@ class Converter:
         return _Picture(path, caption=caption or "", boxes=boxes, masks=masks)
 
     def _video(self, event: Media) -> Any:
-        return wandb.Video(self._file(event.data, event.suffix), format="gif")
+        path = self._file(event.data, event.suffix)
+        return wandb.Video(path, event.info.get("caption"), format="gif")
 
     def _audio(self, event: Media) -> Any:
-        return wandb.Audio(self._file(event.data, event.suffix), event.info["sample_rate"])
+        path = self._file(event.data, event.suffix)
+        return wandb.Audio(path, event.info["sample_rate"], event.info.get("caption"))
 
     def _text(self, event: Media) -> Any:
         text = event.data.decode()
+        if "value" in event.info:  # it was given to `wandb.log` as a string or a list
+            return json.loads(text) if event.info["value"] == "json" else text
         if event.info["format"] == "plain":
             text = f'<pre style="white-space: pre-wrap">\n{html.escape(text)}</pre>'
         elif event.info["format"] == "markdown":

@@ -178,6 +178,11 @@ def _identity(arguments: Arguments) -> Arguments:
     return {key: arguments[key] for key in keys if arguments.get(key) is not None}
 
 
+def is_live(run: Any) -> bool:
+    """Whether a run that we have logged to has not been finished yet."""
+    return id(run) in _sessions
+
+
 def syncs_tensorboard() -> bool:
     wandb: Any = sys.modules.get("wandb")
     return bool(getattr(wandb, "patched", {}).get("tensorboard"))

@@ -11,6 +11,7 @@ import numpy as np
 
 HOST_CHUNK = 1 << 18  # values binned at a time, which bounds the scratch memory
 _DEVICE_CHUNK = 1 << 22
+_NUDGE = 1 + 2**-50  # so that rounding never drops a value on an edge into the bin below
 
 
 class Bins(NamedTuple):
@@ -75,6 +76,7 @@ def bin_on_host(arrays: Sequence[np.ndarray], count: int) -> list[Bins]:
         return [_bin_the_finite(array, count) for array in arrays]
     half_range = high / 2 - low / 2  # halved, so that it can't overflow
     half_range[half_range == 0] = 1
+    scale = count * _NUDGE
     total, squares, counts = np.zeros(rows), np.zeros(rows), None
     with np.errstate(all="ignore"):
         for start in range(0, matrix.shape[1], HOST_CHUNK):
@@ -84,7 +86,7 @@ def bin_on_host(arrays: Sequence[np.ndarray], count: int) -> list[Bins]:
             chunk *= 0.5
             chunk -= low / 2
             chunk /= half_range
-            places = np.multiply(chunk, count, np.empty(chunk.shape, np.intp), casting="unsafe")
+            places = np.multiply(chunk, scale, np.empty(chunk.shape, np.intp), casting="unsafe")
             if rows > 1:
                 places += np.arange(rows)[:, None] * (count + 1)
             found = np.bincount(places.ravel(), minlength=rows * (count + 1)).reshape(rows, -1)
@@ -119,7 +121,7 @@ def bin_on_device(data: Any, bins: int) -> Any:
         finite = part.isfinite()
         chunk = part.to(wide).nan_to_num(0, 0, 0)
         total, squares = total + chunk.sum(), squares + chunk.square().sum()
-        place = ((chunk / 2 - low / 2) / (high / 2 - low / 2) * bins).nan_to_num(0)
+        place = ((chunk / 2 - low / 2) / (high / 2 - low / 2) * (bins * _NUDGE)).nan_to_num(0)
         slot = (place.clamp(0, bins - 1).long() + 1) * finite  # slot 0 counts the non-finite
         if torch.are_deterministic_algorithms_enabled():  # where `index_add` checks its indices
             edges = torch.arange(bins + 2, device=data.device)

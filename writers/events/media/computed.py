@@ -30,4 +30,5 @@ IMAGE, VIDEO = computed("image", ".png"), computed("video", ".gif")
 AUDIO, EMBEDDING = computed("audio", ".wav"), computed("embedding", ".npz")
 HISTOGRAM, PR_CURVE = computed("histogram", ".json"), computed("pr_curve", ".json")
 MARKDOWN, HPARAMS = computed("text", ".md"), computed("hparams", ".json")
+TEXT = computed("text", ".txt")
 TENSORBOARD = computed("tensorboard", ".pb")  # an event that only TensorBoard can show

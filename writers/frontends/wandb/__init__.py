@@ -10,7 +10,8 @@ The script then also has TensorBoard, the record and clean resumes, in the folde
 Every name that isn't defined here is the real client's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import wandb as _client
@@ -25,11 +26,14 @@ __all__ = [
     "Image",
     "Table",
     "Video",
+    "agent",
     "alert",
     "define_metric",
     "finish",
     "init",
     "log",
+    "unwatch",
+    "watch",
 ]
 
 
@@ -39,6 +43,8 @@ def init(*arguments: Any, **options: Any) -> WandbRun:
     It also takes `log_dir`, for a folder other than ``runs/<id>``, and `backends` and `period` as
     `open_run` does. The back ends are by default TensorBoard, W&B and the record.
     """
+    for name in ("run", "config", "summary"):  # a script may have assigned to these
+        globals().pop(name, None)
     return start(arguments, options)
 
 
@@ -60,6 +66,32 @@ def define_metric(name: str, step_metric: Any = None, *arguments: Any, **options
 def alert(title: str, text: str, level: Any = None, wait_duration: Any = None) -> None:
     """Send W&B's alert, and log it as the text ``alerts/<title>``."""
     _active("alert").alert(title, text, level, wait_duration)
+
+
+def watch(*arguments: Any, **options: Any) -> None:
+    """Log histograms of a model's gradients or parameters: ``wandb.watch(model, log_freq=100)``."""
+    _active("watch").watch(*arguments, **options)
+
+
+def unwatch(models: Any = None) -> None:
+    """Stop watching these models, or all."""
+    _active("unwatch").unwatch(models)
+
+
+def agent(
+    sweep_id: str, function: Callable[[], Any] | None = None, *arguments: Any, **options: Any
+) -> None:
+    """W&B's sweep agent. Each call of `function` ends the run that it has started."""
+    _client.agent(sweep_id, function and partial(_trial, function), *arguments, **options)
+
+
+def _trial(function: Callable[[], Any]) -> None:
+    earlier = list(active)
+    try:
+        function()
+    finally:
+        for run in [each for each in active if each not in earlier]:
+            run.finish()
 
 
 def _active(call: str) -> Any:

@@ -3,17 +3,19 @@
 Given what only W&B can show, such as masks or a path of a video, each is the real client's object.
 """
 
+import json
 import os
 import sys
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import wandb
 
-from writers.events.media import computed
+from writers.events.media import audio, computed, video
 from writers.events.media.bins import Bins
-from writers.events.media.pixels import is_pil
+from writers.events.media.figure import Figure
+from writers.events.media.pixels import is_pil, open_picture
 from writers.events.media.text import take_cell
 from writers.events.snapshots import is_a, is_tensor, numeric
 from writers.events.storage import EventStorage, put_content
@@ -21,7 +23,7 @@ from writers.frontends import like_torch
 
 
 class Medium:
-    """It keeps a copy of its input, as the real class does."""
+    """It keeps a copy of its input. To the real client, it looks like the real class's object."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._arguments = [_copy(each) for each in arguments]
@@ -29,19 +31,42 @@ class Medium:
 
     @cached_property
     def _real(self) -> Any:
-        return getattr(wandb, type(self).__name__)(*self._arguments, **self._options)
+        options = {key: _drawn(value) for key, value in self._options.items()}
+        return getattr(wandb, type(self).__name__)(*map(_drawn, self._arguments), **options)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("__") or name in ("_real", "_arguments", "_options"):
             raise AttributeError(name)
         return getattr(self._real, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return getattr(wandb, type(self).__name__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), *map(_drawn, self._arguments), **self._options), ()
+
+
+class _Figure:
+    """A copy, which is drawn when it is first needed."""
+
+    def __init__(self, figure: Any) -> None:
+        self.encode = cache(Figure(figure).encode)
+
+
+def _drawn(value: Any) -> Any:
+    return open_picture(value.encode()[0]) if isinstance(value, _Figure) else value
 
 
 def _copy(value: Any) -> Any:
     if is_tensor(value):
         return value.detach().clone()
     if (pyplot := sys.modules.get("matplotlib.pyplot")) and value is pyplot:
-        return value.gcf()
+        value = value.gcf()
+    if is_a(value, "matplotlib.axes", "Axes"):
+        value = value.figure
+    if is_a(value, "matplotlib.figure", "Figure"):
+        return _Figure(value)
     return value.copy() if isinstance(value, np.ndarray) or is_pil(value) else value
 
 
@@ -105,6 +130,13 @@ def put(storage: EventStorage, name: str, value: Any, step: int) -> bool:
     return all(puts)
 
 
+def put_json(storage: EventStorage, name: str, data: Any, step: int) -> None:
+    """W&B gets a string or a list as it is, and the other back ends get it as text."""
+    text = data if isinstance(data, str) else json.dumps(data)
+    info = {"format": "plain", "value": "text" if isinstance(data, str) else "json"}
+    put_content(storage, step, computed.TEXT, name, lambda: (text.encode(errors="replace"), info))
+
+
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
@@ -119,10 +151,8 @@ def _image(
     if any(each is not None for each in (*more, *only.values())):
         return None
     caption = None if caption is None else str(caption)
-    if is_a(data, "matplotlib.axes", "Axes"):
-        data = data.figure
-    if is_a(data, "matplotlib.figure", "Figure"):
-        return partial(EventStorage.put_figure, figure=data)
+    if isinstance(data, _Figure):
+        return _captioned(caption, computed.IMAGE, data.encode)
     if _is_path(data) and os.path.isfile(data):
         import PIL.Image
 
@@ -155,18 +185,27 @@ def _binned(counts: np.ndarray, edges: np.ndarray) -> computed.Encoded:
 def _audio(data_or_path: Any, sample_rate: Any = None, caption: Any = None) -> Any:
     if _is_path(data_or_path):
         return None
-    return partial(EventStorage.put_audio, wave=data_or_path, sample_rate=sample_rate)
+    return _captioned(caption, audio.Audio, data_or_path, sample_rate)
 
 
 def _video(data_or_path: Any, caption: Any = None, fps: Any = None, format: Any = None) -> Any:
     if not (is_tensor(data_or_path) or isinstance(data_or_path, np.ndarray)):
         return None
     if data_or_path.ndim != 5:
-        return partial(EventStorage.put_video, frames=data_or_path, fps=fps or 4)
-    make = partial(like_torch.video, fps=fps or 4)
-    return lambda storage, name, cur_iter: put_content(
-        storage, cur_iter, computed.VIDEO, name, make, data_or_path
+        return _captioned(caption, video.Video, data_or_path, fps or 4)
+    return _captioned(
+        caption, computed.VIDEO, partial(like_torch.video, fps=fps or 4), data_or_path
     )
+
+
+def _captioned(caption: Any, kind: Any, *arguments: Any) -> Any:
+    class Captioned(kind):
+        def encode(self) -> computed.Encoded:
+            data, info = super().encode()
+            return data, info | {"caption": str(caption)}
+
+    made = kind if caption is None else Captioned
+    return lambda storage, name, cur_iter: put_content(storage, cur_iter, made, name, *arguments)
 
 
 def _html(data: Any, inject: bool = True, data_is_not_path: bool = False) -> Any:
