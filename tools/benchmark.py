@@ -31,6 +31,10 @@ def measure(function: str, repeats: int = 1, folder: str | None = None, **argume
                 log.seek(0)
                 sys.exit(f"{function} failed:\n{log.read()}")
             results.append(json.loads(Path(scratch, "result").read_text()))
+    return medians(results)
+
+
+def medians(results: list[Result]) -> Result:
     return {key: statistics.median(each[key] for each in results) for key in results[0]}
 
 
@@ -51,7 +55,11 @@ def row(work: str, key: str, ours: Result, peers: dict[str, Result], floor: floa
 
 def compare(function: str, repeats: int, **arguments: Any) -> tuple[Result, dict[str, Result]]:
     libraries = ("ours", "detectron2", "mmengine")
-    results = {name: measure(function, repeats, library=name, **arguments) for name in libraries}
+    rounds = [  # in turns, since a shared machine's speed drifts
+        {name: measure(function, library=name, **arguments) for name in libraries}
+        for _ in range(repeats)
+    ]
+    results = {name: medians([each[name] for each in rounds]) for name in libraries}
     return results.pop("ours"), results
 
 
@@ -71,8 +79,17 @@ def real_step() -> None:
         peer = measure("real_step.step", library=library, pairs=10)
         wall = f"{peer['wall'] - 1:+.1%} ± {peer['error']:.1%}"
         print(f"  {library}: wall time {wall}, in logging calls {peer['calls']:.1%}", flush=True)
-    ours, peer = (measure("real_step.five_tensors", 3, library=n) for n in ("ours", "detectron2"))
+    times = measure("real_step.five_tensors", 3)
+    ours, peer = ({"wall": times[name]} for name in ("ours", "detectron2"))
     row("putting five tensors", "wall", ours, {"detectron2": peer}, 1)
+
+
+def profile() -> None:
+    for library in ("no back end", "JSON, TensorBoard and the record", "W&B alone"):
+        part = measure("real_step.step", library=library, pairs=30)
+        shares = ", ".join(f"{key} {part[key]:.1%}" for key in ("calls", "waits", "threads"))
+        wall = f"{part['wall'] - 1:+.1%} ± {part['error']:.1%}"
+        print(f"a real step with {library}: wall time {wall}, {shares}", flush=True)
 
 
 def scalars() -> None:
@@ -192,7 +209,7 @@ def alerts() -> None:
 
 
 def main() -> None:
-    speed = (real_step, step, scalars, every_value, media, imports, ranks)
+    speed = (real_step, profile, step, scalars, every_value, media, imports, ranks)
     parts = {
         part.__name__: part for part in (*speed, reading, long_runs, memory, odd_loads, alerts)
     }

@@ -5,10 +5,12 @@ other thread slows it down.
 """
 
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import psutil
@@ -51,8 +53,8 @@ def _into(storage: Any, write: Callable[[], None] = lambda: None) -> Callable[..
 
 
 @contextmanager
-def _ours(folder: str) -> Iterator[Logger]:
-    with writers.open_run(folder, ["json", "tensorboard", "wandb", "record"]) as storage:
+def _ours(backends: str, folder: str) -> Iterator[Logger]:
+    with writers.open_run(folder, backends.split()) as storage:
         yield Logger(_into(storage), lambda: Run.of(storage).flush_workers(time.monotonic() + 60))
 
 
@@ -88,7 +90,10 @@ def _summary_writer_and_wandb(folder: str) -> Iterator[Logger]:
 
 
 LIBRARIES: dict[str, Callable[[str], AbstractContextManager[Logger]]] = {
-    "ours": _ours,
+    "ours": partial(_ours, "json tensorboard wandb record"),
+    "no back end": partial(_ours, ""),
+    "JSON, TensorBoard and the record": partial(_ours, "json tensorboard record"),
+    "W&B alone": partial(_ours, "wandb"),
     "detectron2": _detectron2,
     "SummaryWriter with wandb.log": _summary_writer_and_wandb,
 }
@@ -149,19 +154,23 @@ def step(folder: str, library: str, pairs: int) -> Result:
     return means | {"error": error}
 
 
-def five_tensors(folder: str, library: str) -> Result:
-    """One `put_scalars` of five losses, after each 1 ms of the same work."""
+def five_tensors(folder: str) -> Result:
+    """One `put_scalars` of five losses, after each 1 ms of the same work. Libraries take turns."""
     from benchmarks.peers import json_and_tensorboard
 
     torch.set_num_threads(1)
-    times = []
-    with json_and_tensorboard(library, folder) as (storage, write):
+    times: dict[str, list[float]] = {"ours": [], "detectron2": []}
+    for name in times:
+        os.mkdir(f"{folder}/{name}")
+    with ExitStack() as stack:
+        opened = [stack.enter_context(json_and_tensorboard(n, f"{folder}/{n}")) for n in times]
         for number in range(1, 3001):
-            losses = _train(200)
-            start = time.perf_counter()
-            storage.put_scalars(**losses)
-            times.append(time.perf_counter() - start)
-            if number % PERIOD == 0:
-                write()
-            storage.step()
-    return {"wall": statistics.mean(times[PERIOD:])}
+            for taken, (storage, write) in zip(times.values(), opened, strict=True):
+                losses = _train(200)
+                start = time.perf_counter()
+                storage.put_scalars(**losses)
+                taken.append(time.perf_counter() - start)
+                if number % PERIOD == 0:
+                    write()
+                storage.step()
+    return {name: statistics.mean(taken[PERIOD:]) for name, taken in times.items()}

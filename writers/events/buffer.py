@@ -94,7 +94,7 @@ class Buffer:
         self.catalog = Catalog()
         # What the fast paths know: names that have been checked, and have nothing to do with axes.
         self.plain: dict[str, tuple[bytes, bool]] = {}
-        self.layouts: dict[tuple[Any, ...], tuple[bytes, Callable[..., bytes], int]] = {}
+        self.layouts: dict[tuple[Any, ...], tuple[bytes, Callable[..., bytes], int, Any]] = {}
         self.histories = Histories(max_history, self._seal_for_history)
         self.notices = Notices()
         self.lock = Lock()  # held while events leave the buffer
@@ -204,8 +204,11 @@ class Buffer:
                     self.plain[series.name] = ids[series.name], hint
             xs.update({series.name: self._x(series) for series in found})
 
-    def remember_layout(self, key: tuple[Any, ...]) -> None:
-        """Open the fast path of `put_scalars` to a prefix, a hint and a tuple of names."""
+    def remember_layout(self, key: tuple[Any, ...], tensor: type | None) -> None:
+        """Open the fast path of `put_scalars` to a prefix, a hint and a tuple of names.
+
+        With `tensor`, that path first tries whether the values are of this type again.
+        """
         prefix, _, names = key
         with self._catalog_lock:
             if all(prefix + name in self.plain for name in names):
@@ -213,7 +216,7 @@ class Buffer:
                     self.layouts.clear()
                 ids = b"".join([self.plain[prefix + name][0] for name in names])
                 nbytes = ENTRY_BYTES + VALUE_BYTES * len(names)
-                self.layouts[key] = ids, struct.Struct(f"={len(names)}d").pack, nbytes
+                self.layouts[key] = ids, struct.Struct(f"={len(names)}d").pack, nbytes, tensor
 
     def add_media(self, contents: Sequence[Content], step: int | None) -> int:
         """No cut parts the events of one call. Returns their step; `grow` must follow."""

@@ -46,6 +46,13 @@ def from_host(values: Iterable[Any]) -> list[Any] | None:
     return found if _all_plain(map(type, found)) else None
 
 
+def host_tensor_type(values: Iterable[Any]) -> type | None:
+    """torch's class, if each value is a plain tensor on the CPU with no dimensions."""
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
+    fits = all(type(each) is tensor and each.is_cpu and not each.ndim for each in values)
+    return tensor if fits else None
+
+
 def from_one_device(values: Sequence[Any]) -> Snapshot | None:
     """One snapshot for several like tensors with no dimensions: one kernel, not one for each."""
     if not (on_device(first := values[0]) and len(values) > 1) or is_dtensor(first):

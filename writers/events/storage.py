@@ -21,6 +21,7 @@ from writers.events.entries import (
     Number,
     from_host,
     from_one_device,
+    host_tensor_type,
     pack_value,
     to_number,
 )
@@ -152,16 +153,22 @@ class EventStorage:
         buffer = self._buffer
         layout = buffer.layouts.get(key)
         if layout:
-            ids, pack, nbytes = layout
+            ids, pack, nbytes, tensor = layout
             values: Any = kwargs.values()
             packed: Any
             try:
-                if _all_plain(map(type, values)) or (values := from_host(values)):
+                if tensor and len(
+                    found := [
+                        each.tolist() for each in values if type(each) is tensor and each.is_cpu
+                    ]
+                ) == len(values):
+                    packed = pack(*found)
+                elif _all_plain(map(type, values)) or (values := from_host(values)):
                     packed = pack(*values)
                 elif packed := _from_one_device([*kwargs.values()]):
                     buffer.uses_device, nbytes = True, nbytes + SNAPSHOT_BYTES
-            except struct.error:
-                packed = None  # an integer too large for a float, which the checked path names
+            except (struct.error, RuntimeError):
+                packed = None  # such as an integer too large for a float; the checked path says so
             if packed:
                 iteration = buffer.iteration
                 step = iteration if cur_iter is None else check_step(cur_iter)
@@ -176,7 +183,7 @@ class EventStorage:
         if has_step:
             buffer.notices.warn_once("step", _STEP_IS_A_NAME)
         if kwargs and not layout:
-            buffer.remember_layout(key)
+            buffer.remember_layout(key, host_tensor_type(kwargs.values()))
 
     @never_traced
     def _put_checked(
