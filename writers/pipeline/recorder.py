@@ -54,6 +54,8 @@ class Recording:
 class Recorder(Worker):
     """Takes every chunk, whatever the period, and stores those of a few seconds as one batch."""
 
+    writes_in_a_hand_over = 16
+
     def __init__(self, folder: PathLike) -> None:
         self._append = importlib.import_module("writers.record.append")  # loads pyarrow
         self.folder = writable_folder(folder)

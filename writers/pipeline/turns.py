@@ -24,9 +24,9 @@ class Turns:
         if sys.platform == "linux":
             self._clock = time.pthread_getcpuclockid(threading.get_ident())
 
-    def give(self, handed: int, done: int) -> None:
+    def give(self, handed: int, done: int, writes_each: int) -> None:
         """After a write. A worker that is far behind gets up to 0.5 ms for each."""
-        self._owed += min((handed - done) // _WRITES_FOR_A_TURN, _MAX_TURNS)
+        self._owed += min((handed - done) * writes_each // _WRITES_FOR_A_TURN, _MAX_TURNS)
         if self._owed >= _TURNS_AT_ONCE:
             owed, self._owed = self._owed, 0
             if done != self._stuck_at and not self.stand_back(owed * _TURN_S):

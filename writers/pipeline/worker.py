@@ -46,6 +46,7 @@ class Worker:
     takes_media = True
     keeps_events = True  # or else it only looks at them
     gates_checkpoints = False  # a storage's flush waits for it even beside a record
+    writes_in_a_hand_over = 1  # about how many, which tells how far behind it is
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -154,7 +155,7 @@ class Worker:
         self._jobs.put(job)
 
     def give_turns(self) -> None:
-        self._turns.give(self._handed, self._done)
+        self._turns.give(self._handed, self._done, self.writes_in_a_hand_over)
 
     def let_it_catch_up(self, limit: int) -> None:
         """Before its backlog would overflow, stand back for as long as its thread is computing."""
