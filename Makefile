@@ -35,7 +35,8 @@ test-services: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 3 tests/services $(ARGS)
 
 train-detectron2: $(D2)/.installed
-	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml $(ARGS)
+	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
+		SOLVER.MAX_ITER 400 SOLVER.CHECKPOINT_PERIOD 200 TEST.EVAL_PERIOD 100 VIS_PERIOD 100 $(ARGS)
 
 test-detectron2: $(D2)/.installed
 	$(D2)/bin/python -m pytest -n 2 tests/integrations/detectron2 $(ARGS)

@@ -1,8 +1,10 @@
 # A tiny Mask R-CNN on 64x64 pictures of discs and squares, which are drawn into OUTPUT_DIR.
-# 40 iterations show every kind of log. For a model that finds the shapes, set SOLVER.MAX_ITER 400.
+# 40 iterations show every kind of log. In 400 the model finds the shapes.
 OUTPUT_DIR: output/shapes
 SEED: 1
 VIS_PERIOD: 5
+WRITERS:
+  MONITORS: {PREDICTION_PERIOD: 10, PREDICTION_IMAGES: 3}
 WANDB:
   PROJECT: shapes
 DATASETS:
@@ -52,6 +54,7 @@ MODEL:
   ROI_HEADS:
     NAME: StandardROIHeads
     NUM_CLASSES: 2
+    SCORE_THRESH_TEST: 0.0
     IN_FEATURES: [p2, p3, p4, p5]
     BATCH_SIZE_PER_IMAGE: 16
   ROI_BOX_HEAD:

@@ -66,7 +66,10 @@ def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
 
     They carry the config's periods and its ``METRICS``. `cfg` is a yacs config or any mapping.
     """
-    settings = Settings(cfg)
+    return writers_from(Settings(cfg))
+
+
+def writers_from(settings: Settings) -> list[EventWriter]:
     writers: list[EventWriter] = []
     try:
         for section in in_building_order(settings):

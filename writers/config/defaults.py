@@ -5,6 +5,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from writers.config.lenient import make_lenient
 from writers.config.merge import merge, merge_words
 from writers.config.parse import read_file
 from writers.events.buffer import MAX_BACKLOG_MB
@@ -30,6 +31,10 @@ WRITERS: dict[str, Any] = {
     "MONITORS": {
         "VAL_LOSS_PERIOD": 0,
         "VAL_LOSS_BATCHES": 8,
+        "PREDICTION_PERIOD": 0,
+        "PREDICTION_IMAGES": 4,
+        "PREDICTION_MIN_SCORE": 0.3,
+        "DATASET": "",
         "NORM_PERIOD": 0,
         "HISTOGRAM_PERIOD": 0,
         "SYSTEM_PERIOD": 0,
@@ -88,11 +93,14 @@ def add_writers_config(cfg: CfgNode) -> CfgNode:
         add_writers_config(cfg)
         cfg.merge_from_file("config.yaml")  # may now set WRITERS.PERIOD or WANDB.PROJECT
 
-    `cfg` is changed in place, and the keys that it already has keep their values. Register any back
-    end of your own before this call, so that it gets a section in ``WRITERS``.
+    `cfg` is changed in place, and the keys that it already has keep their values. Its merges then
+    read these two sections as `get_cfg`'s do. Register any back end of your own before this call,
+    so that it gets a section in ``WRITERS``.
     """
     _add_missing(cfg, {"WRITERS": WRITERS, "WANDB": WANDB})
     cfg.WANDB.set_new_allowed(True)
+    if not isinstance(cfg, _Config):
+        make_lenient(cfg)
     for name in added_backends().keys() - set(BUILT_IN_BACKENDS):
         _add_missing(cfg.WRITERS, {name.upper(): _OVERRIDES})
         cfg.WRITERS[name.upper()].set_new_allowed(True)  # its constructor's arguments

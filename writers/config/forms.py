@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import inspect
 import os
 import sys
 from argparse import Namespace
@@ -52,6 +53,9 @@ def as_data(value: Any) -> Any:
     for kind in (bool, int, float):
         if isinstance(value, kind):
             return kind(value)
+    named = type(value) if is_a(value, "torch.nn", "Module") else value
+    if inspect.isclass(named) or inspect.isfunction(named):  # as a LazyConfig's ``_target_``
+        return f"{named.__module__}.{named.__qualname__}"
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 

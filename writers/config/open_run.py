@@ -14,6 +14,7 @@ from writers.config.run_storage import RunStorage, close_left_open, run_of
 from writers.config.settings import Settings, config_errors
 from writers.events import current
 from writers.files import PathLike, is_url, patiently
+from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.feeder import Feeder
 from writers.pipeline.worker import Worker
@@ -113,6 +114,8 @@ def _make(
     settings.output_dir = str(folder)  # the working folder may change before the run opens
     if parent is not None and not settings.uses("record"):
         raise ValueError("a run with a parent needs the back end 'record', to hold that history")
+    if on := settings.monitors_that_are_on():
+        logger.warning(f"{on}: no effect here. Monitors are hooks of the engine or of detectron2.")
     close_left_open(folder.resolve())
     start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)
     check_all(settings)

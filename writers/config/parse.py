@@ -34,14 +34,21 @@ class Expression:
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
+        seen: dict[str, Any] = {}
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
-                if key.value in seen:
-                    problem = f"{key.value} is set twice; keep one"
+                if key.value in seen and _content(seen[key.value]) != _content(value):
+                    problem = f"{key.value} is set twice, to different values; keep one"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+                seen[key.value] = value
         return super().construct_mapping(node, deep)
+
+
+def _content(node: Any) -> Any:
+    """What a node says, however it is quoted or laid out."""
+    if isinstance(node, yaml.ScalarNode):
+        return node.value.lower() if node.tag == _TAG + "bool" else node.value
+    return [_content(each) for each in (node if isinstance(node, tuple) else node.value)]
 
 
 def _typed(loader: _Loader, node: Any) -> Typed | str:

@@ -61,6 +61,8 @@ class Settings:
         self.backend_options: Mapping[str, dict[str, Any]] = {}  # a front end's, by back end
         self.source = as_mapping(cfg)
         self.cfg = get_cfg()
+        if not output_dir and (period := look_up(self.source, "train", "log_period")):
+            before = {"WRITERS.PERIOD": period} | dict(before or {})  # a LazyConfig's
         for layer in (before or {}, our_sections(cfg), after or {}):
             merge(self.cfg, layer)
         cfg, section = self.source, self.cfg.WRITERS
@@ -129,6 +131,11 @@ class Settings:
         found = {name.lower(): look_up(self.saved, name) for name in names}
         return {name: value for name, value in found.items() if value is not None}
 
+    def monitors_that_are_on(self) -> str:
+        on = [key for key, value in self.monitors.items() if key.endswith("_PERIOD") and value]
+        on += [key for key, value in self.monitors.items() if value is True]
+        return ", ".join(f"WRITERS.MONITORS.{key}" for key in on)
+
     def uses(self, name: str) -> bool:
         return any(backend.name == name for backend in self.backends)
 
@@ -151,8 +158,11 @@ def config_errors(prefix: str = "") -> Iterator[None]:
 def _check_monitors(monitors: Any) -> Any:
     for key, value in monitors.items():
         where = f"WRITERS.MONITORS.{key}"
-        if key.endswith(("_PERIOD", "_BATCHES")):
+        if key.endswith(("_PERIOD", "_BATCHES", "_IMAGES")):
             whole_number(where, value, 0 if key.endswith("_PERIOD") else 1)
+        elif key.endswith("_SCORE"):
+            if not 0 <= value <= 1:
+                raise ValueError(f"{where} must be from 0 to 1, not {value}")
         elif isinstance(value, float) and not value > 0:
             raise ValueError(f"{where} must be above 0, not {value}")
     return monitors

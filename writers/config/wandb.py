@@ -13,6 +13,8 @@ from writers.files import is_url
 from writers.notices import describe, logger
 from writers.process import get_rank
 
+_MAX_NAME = 128
+
 
 def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
     """Start a W&B run from ``cfg.WANDB``, for a `WandbWriter` to join later::
@@ -28,12 +30,16 @@ def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
             ``WANDB.NAME`` if that is set. With its `resume` and a checkpoint in ``OUTPUT_DIR``,
             the folder's earlier W&B run is continued.
     """
+    start_wandb(Settings(cfg), args)
+
+
+def start_wandb(settings: Settings, args: Any) -> None:
     if get_rank() != 0:
         return
     import wandb
 
-    settings = Settings(cfg)
-    arguments = init_arguments(settings, getattr(args, "config_file", None))
+    given = settings.backend_options.get("wandb", {}).get("given")
+    arguments = init_arguments(settings, getattr(args, "config_file", None), given)
     if wandb.run is not None:
         return
     pointer = os.path.join(settings.output_dir or "", "last_checkpoint")
@@ -42,6 +48,23 @@ def setup_wandb(cfg: Mapping[str, Any], args: Any = None) -> None:
         session.begin(arguments, resuming, home_of(settings))
     except Exception as error:
         logger.warning(f"Training goes on, and WandbWriter will try again. {describe(error)}")
+
+
+def name_by_folder(settings: Settings, *details: str) -> Settings:
+    """Unless the user has named the W&B run, name it by its folder, which tells runs apart."""
+    if home_of(settings) and not own_name(settings):
+        name = " ".join([folder_name(settings), *details])[:_MAX_NAME]
+        settings.backend_options = {"wandb": {"given": {"name": name}}}
+    return settings
+
+
+def own_name(settings: Settings) -> str | None:
+    return settings.cfg.WANDB.NAME or os.environ.get("WANDB_NAME")
+
+
+def folder_name(settings: Settings) -> str:
+    """Its last two parts, since the last alone is often ``output``."""
+    return "/".join(Path(settings.folder()).expanduser().absolute().parts[1:][-2:])
 
 
 def home_of(settings: Settings) -> Path | None:

@@ -213,14 +213,28 @@ class EventStorage:
         boxes: Any = None,
         masks: Any = None,
         cur_iter: int | None = None,
+        *,
+        layers: Mapping[str, Any] | None = None,
+        class_names: Any = None,
+        ignore_label: int | None = 255,
     ) -> None:
         """Put a CHW, HWC or HW image: torch, NumPy or PIL; uint8, bool, or float in [0, 1].
+
+        To show a prediction beside the truth, give each a layer::
+
+            layers = {"truth": {"masks": classes}, "prediction": outputs["instances"]}
+            storage.put_image("sample", image, layers=layers, class_names=["wall", "cat"])
 
         Args:
             boxes: N x 4 corners in pixels, or a dict of ``boxes``, ``labels`` and ``scores``.
             masks: an HW map of classes, N binary masks, or a dict of ``masks`` and ``labels``.
+            layers: by name, dicts of ``boxes``, ``masks``, ``labels`` and ``scores``, or
+                detectron2's `Instances`.
+            class_names: a list, or ``{id: name}``. In a map, 0 is the background unless named.
+            ignore_label: the value of a map's pixels that have no class.
         """
-        image = self._content(Image, img_name, img_tensor, caption, boxes, masks)
+        over = boxes, masks, layers, class_names, ignore_label
+        image = self._content(Image, img_name, img_tensor, caption, *over)
         as_put = img_tensor.copy().copy if is_pil(img_tensor) else image.snapshots[0].as_put
         self._view.add_image(image.name, as_put, self._put_media(cur_iter, image), image.nbytes)
 

@@ -1,6 +1,7 @@
 """Any yacs config of detectron2's, trained with the mixin and evaluated as its data set asks."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from detectron2.utils import comm
 from writers.checks import suggest
 from writers.config.parse import ConfigError
 from writers.examples import shapes
-from writers.integrations.detectron2 import WritersMixin
+from writers.integrations.detectron2 import WritersMixin, keep_evaluation
 
 
 class Trainer(WritersMixin, DefaultTrainer):
@@ -48,33 +49,41 @@ class Trainer(WritersMixin, DefaultTrainer):
 
 def evaluate(cfg: Any, resume: bool) -> None:
     model = Trainer.build_model(cfg)
-    DetectionCheckpointer(model, cfg.OUTPUT_DIR).resume_or_load(cfg.MODEL.WEIGHTS, resume=resume)
+    loaded = load_for_evaluation(model, cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS, resume)
     results = Trainer.test(cfg, model)
     if cfg.TEST.AUG.ENABLED:
         judges = [Trainer.build_evaluator(cfg, name, "inference_TTA") for name in cfg.DATASETS.TEST]
-        Trainer.test(cfg, GeneralizedRCNNWithTTA(cfg, model), judges)
+        augmented = Trainer.test(cfg, GeneralizedRCNNWithTTA(cfg, model), judges)
+        results |= {f"{key}_TTA": value for key, value in augmented.items()}
+    keep_evaluation(cfg, results, *loaded)
     if comm.is_main_process():
         evaluation.verify_results(cfg, results)
 
 
-def follow_moved_weights(cfg: Any, previous: Path | None) -> None:
+def load_for_evaluation(model: Any, folder: str, weights: str, resume: bool) -> tuple[str, Any]:
+    """Load `weights`, or else the last checkpoint. Returns that file and its iteration."""
+    checkpointer = DetectionCheckpointer(model, folder)
+    if (resume or not weights) and checkpointer.has_checkpoint():
+        weights = checkpointer.get_checkpoint_file()
+    return weights, checkpointer.load(weights).get("iteration")
+
+
+def follow_moved_weights(weights: str, folder: str, previous: Path | None) -> str:
     """A new run may start from the last one's best model, which has just been moved aside."""
-    moved = [previous]
+    moved, path = [previous], Path(weights)
     if comm.get_world_size() > 1:
         dist.broadcast_object_list(moved)
-    weights = Path(cfg.MODEL.WEIGHTS)
-    is_here = weights.parent.resolve() == Path(cfg.OUTPUT_DIR).resolve()
-    if moved[0] and is_here and (moved[0] / weights.name).is_file():
-        cfg.defrost()
-        cfg.MODEL.WEIGHTS = str(moved[0] / weights.name)
-        cfg.freeze()
+    is_here = path.parent.resolve() == Path(folder).resolve()
+    if moved[0] and is_here and (moved[0] / path.name).is_file():
+        return str(moved[0] / path.name)
+    return weights
 
 
-def prepare_data(cfg: Any) -> None:
-    """Draw and register the shapes, if the config names them, and check the other names."""
-    for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST):
+def prepare_data(names: Iterable[str], output_dir: str) -> None:
+    """Draw and register the shapes, if they are named, and check the other names."""
+    for name in filter(None, names):
         if name in shapes.SIZES and name not in DatasetCatalog:
-            folder = Path(cfg.OUTPUT_DIR, "datasets", name)
+            folder = Path(output_dir, "datasets", name)
             if comm.is_main_process():
                 shapes.write(name, folder)
             comm.synchronize()

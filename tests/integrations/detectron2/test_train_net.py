@@ -1,4 +1,7 @@
 import argparse
+import hashlib
+import json
+import signal
 from pathlib import Path
 
 import detectron2
@@ -6,10 +9,12 @@ import pytest
 from detectron2.config import get_cfg
 
 from tests.support.detectron2_trainer import EVALUATIONS, make_cfg
-from tests.support.processes import ROOT, TRAIN_NET, run_python
-from tests.support.readers import assert_dashboards_agree, read_json, read_tensorboard
+from tests.support.layers import assert_layers
+from tests.support.processes import ROOT, TRAIN_NET, Python, run_python, wait_until
+from tests.support.readers import assert_dashboards_agree, read_json, read_tensorboard, wandb_runs
 from writers import add_writers_config, read_run
-from writers.cli.train import _detectron2_config
+from writers.cli.detectron2 import yacs_config
+from writers.cli.train import main
 from writers.config.forms import plain
 from writers.examples.detectron2_job import Trainer
 
@@ -35,9 +40,66 @@ def test_a_real_mask_rcnn(tmp_path):
         *range(0, 40, 5)
     ]
 
+    assert_layers(folder, "instances", [9, 19, 29, 39], {"disc", "square"})
+    table = read_run(folder).media().query("name == 'evaluation/per_class'")
+    assert list(table.step) == EVALUATIONS
+    last = json.loads(Path(table.path.iloc[-1]).read_text())
+    assert last["columns"] == ["class", "bbox/AP", "segm/AP"]
+    assert last["rows"][0][:2] == [
+        "disc",
+        round(read_json(folder).series("bbox/AP-disc")[-1][1], 4),
+    ]
+
     before = (folder / "metrics.json").read_bytes()
     assert "Evaluation results for segm" in run_python(*SHAPES, "--eval-only", cwd=tmp_path)
     assert (folder / "metrics.json").read_bytes() == before
+    kept = read_run(folder / "eval/model_final")
+    assert kept.scalars("bbox/AP")[["step", "value"]].values.tolist() == [
+        [39, read_json(folder).series("bbox/AP")[-1][1]]
+    ]
+    weights = (folder / "model_final.pth").read_bytes()
+    assert kept.config["evaluated"]["sha256"] == hashlib.sha256(weights).hexdigest()
+    (training,), (evaluation,) = wandb_runs(folder), wandb_runs(kept.path)
+    assert training.info.display_name.startswith("output/shapes WRITERS.MONITORS")
+    assert evaluation.info.display_name == "output/shapes eval model_final"
+    assert evaluation.info.run_id != training.info.run_id
+
+
+def test_a_lazyconfig_job_survives_a_kill(tmp_path):
+    folder, lazy = tmp_path / "run", (*SHAPES[:2], ROOT / "configs/mask_rcnn_shapes.py")
+    words = ["train.output_dir=run", "optimizer.lr=0.005", "writers.monitors.val_loss_period=20"]
+    job = Python(*lazy, *words, "train.max_iter=9999", cwd=tmp_path)
+    wait_until(lambda: "iter: 29 " in job.output or job.process.poll() is not None, 200)
+    job.process.kill()
+    job.finish(-signal.SIGKILL)
+    end = int((folder / "last_checkpoint").read_text()[6:13]) + 21
+    run_python(*lazy, "--resume", *words, f"train.max_iter={end}", cwd=tmp_path)
+    run = read_run(folder)
+    assert list(run.attempts.status) == ["killed", "finished"]
+    assert list(run.scalars("total_loss").step) == list(range(end))
+    for shown in (read_json(folder), read_tensorboard(folder)):
+        assert shown.steps("total_loss") == list(range(9, end, 10))
+        assert shown.steps("bbox/AP") == [*range(19, end - 1, 20), end]
+    assert read_json(folder).steps("val/total_loss") == list(range(19, end, 20))
+    assert_layers(folder, "instances", list(range(19, end, 20)), {"disc", "square"}, False)
+    optimizer = wandb_runs(folder)[0].config["optimizer"]
+    assert (optimizer["_target_"], optimizer["lr"]) == ("torch.optim.sgd.SGD", 0.005)
+
+
+@pytest.mark.parametrize(
+    ("file", "words", "cause"),
+    [
+        ("yaml", ["--num-gpus", "2"], "needs a GPU for each process"),
+        ("py", ["train.max_itr=5"], "train.max_itr is not a key"),
+        ("py", ["train.max_iter", "5"], "takes key=value"),
+        ("py", ["writers.perod=5"], "Did you mean WRITERS.PERIOD"),
+    ],
+)
+def test_a_mistake_gets_one_line(file, words, cause, capsys):
+    with pytest.raises(SystemExit):
+        main(["--config-file", str(ROOT / f"configs/mask_rcnn_shapes.{file}"), *words])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
 
 
 def test_every_config_of_the_model_zoo_reads_as_in_detectron2():
@@ -46,7 +108,7 @@ def test_every_config_of_the_model_zoo_reads_as_in_detectron2():
     for file in files:
         expected = add_writers_config(get_cfg())
         expected.merge_from_file(str(file))
-        ours = _detectron2_config(argparse.Namespace(config_file=file, opts=[]))
+        ours = yacs_config(argparse.Namespace(config_file=file, opts=[]))
         assert plain(ours) == plain(expected), file
 
 

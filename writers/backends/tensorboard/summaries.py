@@ -14,7 +14,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 
 from writers.backends.tensorboard.wire import Pieces, field
-from writers.events.media import overlays, pixels, png, pr_curve
+from writers.events.media import drawing, overlays, pixels, png, pr_curve
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
 
@@ -37,10 +37,10 @@ def _tagged(tag: str, kind: int, content: Pieces) -> Pieces:
 def _image(tag: str, events: Sequence[Media]) -> Values:
     """TensorBoard shows one image per tag and step, so several become one sheet."""
     info = events[0].info
-    if info.get("like_torch") or (len(events) == 1 and not info.keys() & {"boxes", "mask"}):
+    if info.get("like_torch") or (len(events) == 1 and not overlays.layers_of(info)):
         return _as_encoded(tag, events)
-    drawn = [overlays.draw(pixels.open_picture(event.data), event.info) for event in events]
-    sheet = pixels.tile(drawn)
+    drawn = [drawing.draw(pixels.open_picture(event.data), event.info) for event in events]
+    sheet = pixels.tile(drawn, 1 if "layers" in info else 8)
     return [_picture(tag, png.encode(np.asarray(sheet)), *sheet.size)]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from writers.backends.wandb import rows
+from writers.backends.wandb.layers import ClassNumbers
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry, Piece
 from writers.backends.wandb.session import Session
@@ -35,6 +36,7 @@ class History:
         self._axes: dict[str, str] = {}
         self._rows_logged: WeakKeyDictionary[Batch, int] = WeakKeyDictionary()
         self._last_logged_at = 0.0
+        self._classes: ClassNumbers | None = None
         self._notices = Notices()
         self._run.define_metric("iteration", hidden=True)
         if session.is_ours:  # in a user's run, the user's charts keep their axis
@@ -95,7 +97,9 @@ class History:
     def _pieces(self, batch: Batch, folder: Path) -> Iterator[Piece]:
         from writers.backends.wandb.media import Converter
 
-        converter = Converter(folder, self._notices.warn_once)
+        warn_once = self._notices.warn_once
+        self._classes = self._classes or ClassNumbers(self.session.ledger().classes_file, warn_once)
+        converter = Converter(folder, self._classes, warn_once)
         groups: dict[tuple[Any, ...], list[Media]] = defaultdict(list)
         for event in batch.media:
             is_picture = event.kind == "image"

@@ -34,6 +34,7 @@ class Ledger:
         self._path = folder.parent / name
         if home and not self._path.exists():
             self._path = home / "wandb" / name
+        self.classes_file = self._path.with_name(f"classes-{run.id}.json")
         is_beside = folder.parent.resolve() == self._path.parent.resolve()
         self._start = {
             "folder": folder.name if is_beside else str(folder),

@@ -12,7 +12,8 @@ from typing import Any, cast
 import markdown
 import wandb
 
-from writers.events.media import embedding, overlays, pixels
+from writers.backends.wandb.layers import ClassNumbers
+from writers.events.media import embedding, pixels
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
 
@@ -32,8 +33,10 @@ class _Picture(wandb.Image):
 class Converter:
     """W&B takes most media as files. They are put in `folder`, which must outlive the `log`."""
 
-    def __init__(self, folder: Path, warn_once: Callable[[Any, str], None]) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, classes: ClassNumbers, warn_once: Callable[[Any, str], None]
+    ) -> None:
+        self._folder, self._classes = folder, classes
         self._warn_once = warn_once
         self._count = 0
 
@@ -53,16 +56,8 @@ class Converter:
         caption = event.info.get("caption")
         if event.name != key:  # in a gallery
             caption = f"{event.name}: {caption}" if caption else event.name
-        boxes = masks = None
-        if listed := event.info.get("boxes"):
-            boxes = {"boxes": _boxes(listed)}
-        if "mask" in event.info:
-            labels = {0: "background"} | dict(event.info["mask_labels"])
-            masks = {
-                "masks": {"mask_data": overlays.mask_numbers(event.info), "class_labels": labels}
-            }
         path = self._file(event.data, event.suffix)
-        return _Picture(path, caption=caption or "", boxes=boxes, masks=masks)
+        return _Picture(path, caption=caption or "", **self._classes.overlays(key, event.info))
 
     def _video(self, event: Media) -> Any:
         path = self._file(event.data, event.suffix)
@@ -126,23 +121,6 @@ class Converter:
 
     def _reduced(self, key: str, kept: str) -> None:
         self._warn_once((key, "limit"), f"W&B gets {kept} for {key!r}, which is its limit.")
-
-
-def _boxes(listed: list[dict[str, Any]]) -> dict[str, Any]:
-    numbers = {label: n for n, label in enumerate(sorted({box["label"] for box in listed}), 1)}
-    data = [
-        {
-            "position": dict(
-                zip(("minX", "minY", "maxX", "maxY"), map(float, box["corners"]), strict=True)
-            ),
-            "domain": "pixel",
-            "class_id": numbers[box["label"]],
-            "box_caption": overlays.box_caption(box),
-        }
-        | ({} if box["score"] is None else {"scores": {"score": box["score"]}})
-        for box in listed
-    ]
-    return {"box_data": data, "class_labels": {n: label or "box" for label, n in numbers.items()}}
 
 
 def _distinct(columns: list[str]) -> list[str]:

@@ -203,7 +203,8 @@ def finished_files(folder: Path) -> list[Path]:
     folders = [
         p for p in entries if any(re.search(rf"-{re.escape(i)}(-\d+)?$", p.name) for i in ids)
     ]
-    return folders + [folder / "wandb" / f"ledger-{each}.jsonl" for each in ids]
+    names = [name for each in ids for name in (f"ledger-{each}.jsonl", f"classes-{each}.json")]
+    return folders + [folder / "wandb" / name for name in names]
 
 
 def _forget_in_child() -> None:

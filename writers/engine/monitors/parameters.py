@@ -1,6 +1,10 @@
 """Norms and histograms of the weights and their gradients, computed where they are."""
 
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,36 +17,98 @@ from writers.process import get_rank, get_world_size
 _BINS = 64
 
 
+class _Measures(NamedTuple):
+    norm: torch.Tensor | None
+    is_sharded: bool
+    tensors: dict[str, Any]  # for histograms
+
+
 class Parameters(HookBase):
-    """Puts ``norm/weight`` and ``norm/gradient``, and ``weight/*`` and ``gradient/*`` by layer."""
+    """Puts ``norm/weight`` and ``norm/gradient``, and ``weight/*`` and ``gradient/*`` by layer.
+
+    Gradients are taken as the step's last `backward` returns, and without the scale of AMP. No hook
+    of a trainer comes between that and its clipping, so on those steps `backward` is wrapped.
+    """
 
     def __init__(self, norm_period: int, histogram_period: int) -> None:
         self._norm_period, self._histogram_period = norm_period, histogram_period
+        self._wants_norms = self._wants_histograms = False
+        self._gradients: _Measures | None = None
+        self._unwrap = ExitStack()
+
+    def before_step(self) -> None:
+        self._wants_norms = ends_period(self.trainer, self._norm_period)
+        self._wants_histograms = get_rank() == 0 and ends_period(
+            self.trainer, self._histogram_period
+        )
+        if self._wants_norms or self._wants_histograms:
+            self._unwrap.enter_context(_after_each_backward(self._take_gradients))
 
     def after_step(self) -> None:
-        norms = ends_period(self.trainer, self._norm_period)
-        histograms = get_rank() == 0 and ends_period(self.trainer, self._histogram_period)
-        if not (norms or histograms):
+        self._unwrap.close()
+        if not (self._wants_norms or self._wants_histograms):
             return
+        gradients, self._gradients = self._gradients or self._measure(self._grads()), None
         storage = self.trainer.storage
-        trained = {n: p for n, p in bare_model(self.trainer).named_parameters() if p.requires_grad}
-        gradients = {name: p.grad for name, p in trained.items() if p.grad is not None}
-        for kind, tensors in (("weight", trained), ("gradient", gradients)):
-            if norms and tensors:
-                _put_norm(storage, f"norm/{kind}", list(tensors.values()))
-            for name, tensor in tensors.items() if histograms else ():
+        for kind, found in (("weight", self._measure(self._trained())), ("gradient", gradients)):
+            if found.norm is not None:
+                _put_norm(storage, f"norm/{kind}", found.norm, found.is_sharded)
+            for name, tensor in found.tensors.items():
                 storage.put_histogram(f"{kind}/{name}", tensor, _BINS)
 
+    def after_train(self) -> None:
+        self._unwrap.close()
 
-def _put_norm(storage: Any, name: str, tensors: list[torch.Tensor]) -> None:
-    """Rank 0's own or, if the model is sharded, each rank's part of the whole."""
-    shards = [count_shards(tensor) for tensor in tensors]
-    if max(shards) > 1:
+    def _trained(self) -> dict[str, Any]:
+        return {n: p for n, p in bare_model(self.trainer).named_parameters() if p.requires_grad}
+
+    def _grads(self) -> dict[str, Any]:
+        return {name: p.grad for name, p in self._trained().items() if p.grad is not None}
+
+    def _take_gradients(self) -> None:
+        if not (grads := self._grads()):
+            return
+        norm, is_sharded, tensors = self._measure(grads)
+        scale = torch.ones((), device=next(iter(grads.values())).device)
+        stepper = getattr(self.trainer, "_trainer", self.trainer)
+        if scaler := getattr(stepper, "grad_scaler", None):
+            scale = scaler.scale(scale)  # `get_scale` would wait for the device
+        copies = {name: numeric(each) / scale.to(each.device) for name, each in tensors.items()}
+        self._gradients = _Measures(None if norm is None else norm / scale, is_sharded, copies)
+
+    def _measure(self, tensors: dict[str, Any]) -> _Measures:
+        """The norm is rank 0's own or, if the model is sharded, each rank's part of the whole."""
+        shards, norm = [count_shards(tensor) for tensor in tensors.values()], None
+        is_sharded = max(shards, default=1) > 1
+        if self._wants_norms and tensors and (is_sharded or get_rank() == 0):
+            norms = [torch.linalg.vector_norm(numeric(each).float()) for each in tensors.values()]
+            scaled = [
+                each if n == 1 else each * n**0.5 for each, n in zip(norms, shards, strict=True)
+            ]
+            norm = torch.stack([each.to(norms[0].device) for each in scaled]).norm()
+        return _Measures(norm, is_sharded, tensors if self._wants_histograms else {})
+
+
+@contextmanager
+def _after_each_backward(then: Callable[[], None]) -> Iterator[None]:
+    kind: Any = torch.Tensor
+    backward, thread = kind.backward, threading.current_thread()
+
+    @wraps(backward)
+    def backward_and_then(*arguments: Any, **options: Any) -> None:
+        backward(*arguments, **options)
+        if threading.current_thread() is thread:
+            then()
+
+    kind.backward = backward_and_then
+    try:
+        yield
+    finally:
+        kind.backward = backward
+
+
+def _put_norm(storage: Any, name: str, norm: torch.Tensor, is_sharded: bool) -> None:
+    if is_sharded:
         buffer_of(storage).note_part(scoped(storage, name), "norm 2", get_world_size())
-    elif get_rank() != 0:
-        return
-    norms = [torch.linalg.vector_norm(numeric(tensor).float()) for tensor in tensors]
-    scaled = [norm if n == 1 else norm * n**0.5 for norm, n in zip(norms, shards, strict=True)]
-    together = torch.stack([norm.to(norms[0].device) for norm in scaled])
     pin(storage, name, reduce="all")
-    storage.put_scalar(name, together.norm(), smoothing_hint=False)
+    storage.put_scalar(name, norm, smoothing_hint=False)

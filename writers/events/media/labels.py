@@ -1,4 +1,4 @@
-"""One label for each box, mask or vector: numbers on any device, or text."""
+"""One label for each vector: numbers on any device, or text."""
 
 from typing import Any
 

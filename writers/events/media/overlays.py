@@ -1,54 +1,79 @@
-"""Boxes and masks: kept as data for W&B's overlays, and drawn in for TensorBoard."""
+"""A layer over an image: boxes and masks with their classes, which are kept as data."""
 
 import base64
-import colorsys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from writers.checks import one_of
 from writers.events.media import pixels, png
 from writers.events.media.base import Info
-from writers.events.media.labels import Labels
+from writers.events.media.classes import Class, Classes, Naming
 from writers.events.snapshots import Snapshot
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 Warn = Callable[[str, str], None]
+Size = tuple[int, int]
+
+MAX_LAYERS = 16
 _MAX_BOXES = 10_000
 _MAX_MASK_LABELS = 255
+_FIELDS = {  # of detectron2's `Instances`
+    "boxes": ("pred_boxes", "gt_boxes", "proposal_boxes"),
+    "masks": ("pred_masks", "gt_masks"),
+    "labels": ("pred_classes", "gt_classes"),
+    "scores": ("scores",),
+}
 
 
-def _parts(given: Any, keys: tuple[str, ...]) -> list[Any]:
-    """`given` is the array itself, or a dict that has it under the first key."""
-    parts = given if isinstance(given, Mapping) else {keys[0]: given}
-    for key in parts:
-        one_of(keys[0], key, keys)
-    array = parts.get(keys[0])
-    return [Snapshot(getattr(array, "tensor", array)), *map(parts.get, keys[1:])]  # detectron2's
+def _as_dict(given: Any, main: str, size: Size) -> Mapping[str, Any]:
+    """`given` may also be `Instances`, or just what belongs under the key `main`."""
+    if hasattr(given, "get_fields"):
+        if (theirs := tuple(given.image_size)) != size:
+            raise ValueError(f"its Instances are of an image of size {theirs}, not {size}")
+        fields = given.get_fields()
+        return {
+            key: next((fields[name] for name in names if name in fields), None)
+            for key, names in _FIELDS.items()
+        }
+    if not isinstance(given, Mapping):
+        return {main: given}
+    for key in given:
+        one_of(main, key, _FIELDS)
+    return given
+
+
+def _scores(given: Any, count: int) -> Snapshot:
+    scores = Snapshot(np.full(count, np.nan) if given is None else given)
+    if scores.shape != (count,):
+        raise ValueError(f"needs {count} scores, not shape {scores.shape}")
+    return scores
+
+
+def _listed(scores: Snapshot) -> list[float | None]:
+    return [score if np.isfinite(score) else None for score in scores.numpy().tolist()]
 
 
 class Boxes:
-    def __init__(self, given: Any) -> None:
-        self._corners, labels, scores = _parts(given, ("boxes", "labels", "scores"))
+    def __init__(self, given: Any, size: Size, naming: Naming) -> None:
+        parts = _as_dict(given, "boxes", size)
+        self._corners = Snapshot(getattr(array := parts.get("boxes"), "tensor", array))
         shape = self._corners.shape
         if shape != (0,) and shape[1:] != (4,):
             raise ValueError(f"boxes must be N x 4, as x0, y0, x1, y1 in pixels, not shape {shape}")
         if shape[0] > _MAX_BOXES:
             raise ValueError(f"{shape[0]:,} boxes are over the limit of {_MAX_BOXES:,}")
-        self._labels = Labels([""] * shape[0] if labels is None else labels, shape[0])
-        self._scores = Snapshot(np.full(shape[0], np.nan) if scores is None else scores)
-        if self._scores.shape != shape[:1]:
-            raise ValueError(f"needs {shape[0]} scores, not shape {self._scores.shape}")
-        self.snapshots = (self._corners, self._scores, *self._labels.snapshots)
+        labels = parts.get("labels")
+        self._classes = Classes([""] * shape[0] if labels is None else labels, shape[0], naming)
+        self._scores = _scores(parts.get("scores"), shape[0])
+        self.snapshots = (self._corners, self._scores, *self._classes.snapshots)
 
     def describe(self, warn: Warn) -> Info:
-        corners, scores = self._corners.numpy().tolist(), self._scores.numpy().tolist()
+        corners = self._corners.numpy().tolist()
+        rows = zip(corners, self._classes.read(), _listed(self._scores), strict=True)
         boxes = [
-            {"corners": box, "label": label, "score": score if np.isfinite(score) else None}
-            for box, label, score in zip(corners, self._labels.texts(), scores, strict=True)
+            {"corners": box, "label": kind.name, "id": kind.id, "score": score}
+            for box, kind, score in rows
             if np.isfinite(box).all()
         ]
         if len(boxes) < len(corners):
@@ -57,72 +82,115 @@ class Boxes:
 
 
 class Masks:
-    """Becomes one map of label numbers, in which 0 is the background."""
+    """A map of classes, N binary masks or detectron2's polygons. Each becomes a map of regions."""
 
-    def __init__(self, given: Any, size: tuple[int, int]) -> None:
-        self._masks, labels = _parts(given, ("masks", "labels"))
+    def __init__(self, given: Any, size: Size, naming: Naming) -> None:
+        parts = _as_dict(given, "masks", size)
+        masks, labels, self._size = parts.get("masks"), parts.get("labels"), size
+        self._polygons = None
+        if hasattr(masks, "polygons"):
+            self._polygons = [[np.array(each) for each in group] for group in masks.polygons]  # type: ignore[union-attr]
+            masks = np.zeros((len(self._polygons), 0, 0))
+        self._masks = Snapshot(getattr(masks, "tensor", masks))
         shape = self._masks.shape
-        if shape[-2:] != size or len(shape) > 3:
+        if self._polygons is None and shape != (0,) and (shape[-2:] != size or len(shape) > 3):
             raise ValueError(f"masks must be HW or NHW at the image's size {size}, not {shape}")
-        count = shape[0] if len(shape) == 3 else None
-        self._labels = Labels([], None) if labels is None else Labels(labels, count)
-        self.snapshots = (self._masks, *self._labels.snapshots)
+        is_of_instances = parts.get("boxes") is not None or parts.get("scores") is not None
+        is_one_label = not isinstance(labels, Mapping) and len(getattr(labels, "shape", ())) < 2
+        is_one_label &= hasattr(labels, "__len__") and len(labels) == 1  # type: ignore[arg-type]
+        is_flat = shape[:1] == (1,) and not (is_of_instances or is_one_label or self._polygons)
+        self._classes: Classes | None = None
+        self._may_be_a_map, self._naming = len(shape) == 2 or is_flat, naming
+        self.snapshots: tuple[Snapshot, ...] = (self._masks,)
+        if self._may_be_a_map:
+            if labels is not None and not is_of_instances:  # or else they are the boxes'
+                self._naming = naming.with_names(labels, "the labels of a map of classes")
+            return
+        self._classes = None if labels is None else Classes(labels, shape[0], naming)
+        self._scores = _scores(parts.get("scores"), shape[0])
+        self.snapshots += (self._scores, *(self._classes.snapshots if self._classes else ()))
 
     def describe(self, warn: Warn) -> Info:
-        masks, names = self._masks.numpy(), dict(enumerate(self._labels.texts()))
-        if masks.ndim == 3:
-            numbers = np.zeros(masks.shape[1:], np.int64)
-            for number, mask in enumerate(masks, 1):
-                numbers[mask > 0.5] = number
-            names = {place + 1: name for place, name in names.items()}
+        scores: dict[int, float | None] = {}
+        if self._may_be_a_map:
+            numbers, classes = self._from_a_map()
         else:
-            numbers = np.rint(np.nan_to_num(masks.astype(float))).clip(0, 2**31).astype(np.int64)
-        present = np.unique(numbers[numbers > 0]).tolist()
-        labels = {number: names.get(number, str(number)) for number in present}
+            scores = dict(enumerate(_listed(self._scores), 1))
+            unnamed = [Class(None, str(number)) for number in scores]
+            classes = dict(enumerate(self._classes.read() if self._classes else unnamed, 1))
+            numbers = self._from_instances(scores)
+        present = kept = np.unique(numbers[numbers > 0]).tolist()
         if present and present[-1] > _MAX_MASK_LABELS:
             if len(present) > _MAX_MASK_LABELS:
                 warn("masks", f"has {len(present):,} masks; the first {_MAX_MASK_LABELS} are shown")
-            labels = dict(enumerate(list(labels.values())[:_MAX_MASK_LABELS], 1))
             places = np.searchsorted(present, numbers) + 1
             numbers = np.where((numbers > 0) & (places <= _MAX_MASK_LABELS), places, 0)
-        picture = png.encode(numbers.astype(np.uint8)[:, :, None])
+            kept = list(range(1, _MAX_MASK_LABELS + 1))
+        pairs = list(zip(kept, present, strict=False))
+        counts_from_0 = self._naming.has_class_0 or not (
+            self._may_be_a_map or all(each.id is None for each in classes.values())
+        )
         return {
-            "mask": base64.b64encode(picture).decode(),
-            "mask_labels": list(map(list, labels.items())),
+            "mask": base64.b64encode(png.encode(numbers.astype(np.uint8)[:, :, None])).decode(),
+            "mask_labels": [[number, classes[was].name] for number, was in pairs],
+            "mask_classes": [[number, classes[was].id, scores.get(was)] for number, was in pairs],
+            "has_class_0": counts_from_0,
         }
 
+    def _from_a_map(self) -> tuple[np.ndarray, dict[int, Class]]:
+        values, naming = self._masks.numpy().reshape(self._size), self._naming
+        ids = np.rint(np.nan_to_num(values.astype(float), nan=-1)).clip(-1, 2**31).astype(np.int64)
+        shift = int(naming.has_class_0)
+        numbers = np.where((ids < 0) | naming.is_ignored(ids), 0, ids + shift)
+        return numbers, {each: naming.of(each - shift) for each in np.unique(numbers).tolist()}
 
-def mask_numbers(info: Info) -> np.ndarray:
-    return np.asarray(pixels.open_picture(base64.b64decode(info["mask"])))
+    def _from_instances(self, scores: dict[int, float | None]) -> np.ndarray:
+        """Where masks overlap, the one with the best score is on top, or else the last."""
+        numbers, masks = np.zeros(self._size, np.int64), self._masks.numpy()
+        for number in sorted(scores, key=lambda number: scores[number] or 0):
+            if self._polygons is None:
+                numbers[masks[number - 1] > 0.5] = number
+            else:
+                numbers[_filled(self._polygons[number - 1], self._size)] = number
+        return numbers
+
+
+def _filled(polygons: list[np.ndarray], size: Size) -> np.ndarray:
+    from detectron2.structures import polygons_to_bitmask  # whoever has polygons has detectron2
+
+    return polygons_to_bitmask(polygons, *size)
+
+
+def overlays_of(layer: Any, size: Size, naming: Naming) -> list[Boxes | Masks]:
+    """`layer` is a dict, `Instances`, or just its masks."""
+    parts = _as_dict(layer, "masks", size)
+    kinds: dict[str, Any] = {"boxes": Boxes, "masks": Masks}
+    found = [kind(parts, size, naming) for key, kind in kinds.items() if parts.get(key) is not None]
+    if not found and any(value is not None and len(value) for value in parts.values()):
+        raise ValueError("it has labels or scores, but neither boxes nor masks")
+    return found
+
+
+def layers_of(info: Info) -> dict[str, Info]:
+    """An image's layers by name. That of its own `boxes` and `masks` has the name ``""``."""
+    return ({"": info} if info.keys() & {"boxes", "mask"} else {}) | info.get("layers", {})
+
+
+def mask_numbers(layer: Info) -> np.ndarray:
+    """Each pixel's region, or 0."""
+    return np.asarray(pixels.open_picture(base64.b64decode(layer["mask"])))
+
+
+def mask_classes(layer: Info) -> dict[int, Class]:
+    """Each region's class. Earlier releases kept only its name."""
+    ids = {number: own for number, own, _ in layer.get("mask_classes", ())}
+    return {number: Class(ids.get(number), name) for number, name in layer["mask_labels"]}
+
+
+def box_class(box: Info) -> Class:
+    return Class(box.get("id"), box["label"])
 
 
 def box_caption(box: Info) -> str:
     score = "" if box["score"] is None else f"{box['score']:.2f}"
     return f"{box['label']} {score}".strip()
-
-
-def _colour(number: int) -> tuple[int, ...]:
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.8, 1))
-
-
-def draw(image: "Image", info: Info) -> "Image":
-    from PIL import ImageDraw
-
-    if "mask" in info:
-        numbers, picture = mask_numbers(info), np.asarray(image.convert("RGB"))
-        tint = np.array([_colour(number) for number in range(256)], np.uint8)[numbers]
-        image = pixels.to_pil(np.where(numbers[:, :, None] > 0, picture // 2 + tint // 2, picture))
-    if boxes := info.get("boxes"):
-        image = image.convert("RGB")
-        pen, labels = ImageDraw.Draw(image), sorted({box["label"] for box in boxes})
-        for box in boxes:
-            corners = np.clip(box["corners"], -1, max(image.size)).reshape(2, 2)
-            (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
-            colour = _colour(labels.index(box["label"]) + 1)
-            pen.rectangle(
-                (left, top, right, bottom), outline=colour, width=max(image.size) // 400 + 1
-            )
-            pen.text(
-                (left + 2, top), box_caption(box), "white", stroke_width=1, stroke_fill="black"
-            )
-    return image

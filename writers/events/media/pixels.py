@@ -85,11 +85,11 @@ def open_picture(data: bytes) -> "Image":
     return Image.open(io.BytesIO(data))
 
 
-def tile(images: Sequence["Image"]) -> "Image":
-    """One picture of several, in rows of eight or a square, whichever is wider."""
+def tile(images: Sequence["Image"], row: int) -> "Image":
+    """One picture of several, in rows of `row` or a square, whichever is wider."""
     from PIL import Image
 
-    columns = max(min(len(images), 8), math.ceil(len(images) ** 0.5))
+    columns = max(min(len(images), row), math.ceil(len(images) ** 0.5))
     width, height = max(i.width for i in images), max(i.height for i in images)
     mode = "RGBA" if any(image.mode == "RGBA" for image in images) else "RGB"
     sheet = Image.new(mode, (columns * width, math.ceil(len(images) / columns) * height))

@@ -1,8 +1,9 @@
-"""Three ways into detectron2, for release 0.6 and for its main branch.
+"""Four ways into detectron2, for release 0.6 and for its main branch.
 
 1. ``class Trainer(WritersMixin, DefaultTrainer)``: this library's storage stands in for its own.
-2. Any writer of this module, returned from ``build_writers`` beside detectron2's.
-3. ``trainer.register_hooks([PeriodicWriter(build_writers(cfg))])`` on any of its trainers.
+2. ``attach(trainer, cfg)``: the same for any of its trainers, and for a LazyConfig.
+3. Any writer of this module, returned from ``build_writers`` beside detectron2's.
+4. ``trainer.register_hooks([PeriodicWriter(build_writers(cfg))])`` on any of its trainers.
 """
 
 import importlib.util
@@ -17,6 +18,8 @@ if importlib.util.find_spec("detectron2") is None:
     )
 
 from writers.config import add_writers_config, setup_wandb
+from writers.engine.evaluations import keep_evaluation
+from writers.integrations.detectron2.attachment import attach
 from writers.integrations.detectron2.forms import (
     CommonMetricPrinter,
     JSONWriter,
@@ -42,6 +45,8 @@ __all__ = [
     "WandbWriter",
     "WritersMixin",
     "add_writers_config",
+    "attach",
     "build_writers",
+    "keep_evaluation",
     "setup_wandb",
 ]

@@ -1,18 +1,22 @@
 """The writers in a form that detectron2's own `PeriodicWriter` and storage accept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 from detectron2.utils import events as theirs
 
-from writers import config
 from writers.compat import printer, writers
 from writers.compat.shell import Binding, Shell, before_write, open_bindings
 from writers.compat.writer import EventWriter
+from writers.config.build import writers_from
+from writers.config.settings import Settings
+from writers.config.wandb import name_by_folder
 from writers.events import current
 from writers.events.storage import EventStorage
 from writers.integrations.detectron2.storages import Mirror, their_stack
+
+_SETTINGS = "writers.settings"
 
 
 class _Form(Shell, theirs.EventWriter):
@@ -62,7 +66,16 @@ class CommonMetricPrinter(printer.CommonMetricPrinter, _Form):
 
 def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
     """The writers that ``cfg.WRITERS`` names. `cfg` may be a yacs config or a LazyConfig."""
-    return [adapt(writer) for writer in config.build_writers(cfg)]
+    settings = name_by_folder(Settings(cfg))
+    built = [adapt(writer) for writer in writers_from(settings)]
+    for writer in built:
+        vars(writer)[_SETTINGS] = settings
+    return built
+
+
+def settings_of(listed: Iterable[Any]) -> Settings | None:
+    """Those that `build_writers` has made any of these writers from."""
+    return next(filter(None, (getattr(each, _SETTINGS, None) for each in listed)), None)
 
 
 def adapt(writer: Any) -> Any:

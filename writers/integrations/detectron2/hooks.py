@@ -1,24 +1,23 @@
 """Our `PeriodicWriter` as a detectron2 hook, and what it changes in the trainer's other hooks."""
 
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 from detectron2.engine import HookBase
 from detectron2.engine import hooks as their_hooks
-from detectron2.utils import events as theirs
 
 from writers import engine
-from writers.compat.background import backend_of
-from writers.compat.printer import CommonMetricPrinter
-from writers.compat.writers import JSONWriter, TensorboardWriter
 from writers.engine import checkpoints
+from writers.engine.evaluations import put_class_table
 from writers.engine.hooks.evaluation import keep_every_value
 from writers.events.storage import EventStorage, buffer_of
-from writers.integrations.detectron2.forms import adapt
+from writers.integrations.detectron2.doubles import without_doubles
+from writers.integrations.detectron2.forms import adapt, settings_of
 from writers.integrations.detectron2.storages import SharedStorage, ours_for
+from writers.integrations.detectron2.surroundings import folder_for, warnings_in_their_log
 from writers.notices import logger
+from writers.run.run import Run
 
 
 class PeriodicWriter(engine.PeriodicWriter, HookBase):
@@ -29,22 +28,43 @@ class PeriodicWriter(engine.PeriodicWriter, HookBase):
     It takes the arguments of `writers.engine.PeriodicWriter`. Each of the trainer's evaluations is
     shown at its own step. If one of detectron2's writers goes to the same file, folder or console
     as one of these, it is closed and removed, so that nothing is written twice.
+
+    With writers from `build_writers`, it owns the run's folder, as the mixin does. The trainer
+    keeps detectron2's storage, so monitors need `attach`.
     """
 
     def __init__(self, writers: Iterable[Any], period: int | None = None) -> None:
         super().__init__(map(adapt, writers), period)
+        self._until_the_end, self._retires_the_defaults = ExitStack(), False
 
     def before_train(self) -> None:
         """Attach the writers to the trainer's storage, and remove detectron2's duplicates.
 
         From here on, checkpoints are saved atomically, and the events are flushed before each.
         """
-        super().before_train()
-        if not isinstance(self.trainer.storage, SharedStorage):  # else the mixin has done it
+        if not isinstance(self.trainer.storage, SharedStorage):  # else `attach` has done it
+            self._take_the_folder()
             prepare_hooks(self.trainer, self._before_checkpoint)
+        super().before_train()
         for hook in self.trainer._hooks:
             if isinstance(hook, their_hooks.PeriodicWriter):
-                hook._writers = [each for each in hook._writers if not self._replaces(each)]
+                hook._writers = without_doubles(
+                    hook._writers, self._writers, self._retires_the_defaults
+                )
+
+    def after_train(self) -> None:
+        """Write what is left, close the writers, and let go of the folder."""
+        with self._until_the_end:
+            super().after_train()
+
+    def _take_the_folder(self) -> None:
+        self._until_the_end.enter_context(warnings_in_their_log())
+        if (settings := settings_of(self._writers)) is None:
+            return
+        if on := settings.monitors_that_are_on():
+            logger.warning(f"{on}: no effect under this hook. Call attach(trainer, cfg) instead.")
+        if (run := Run.of(self._storage())).folder is None:
+            self._until_the_end.enter_context(run.start(folder_for(settings)))
 
     def _storage(self) -> EventStorage:
         storage = ours_for(self.trainer.storage, self.trainer.start_iter)
@@ -53,32 +73,6 @@ class PeriodicWriter(engine.PeriodicWriter, HookBase):
 
     def _before_checkpoint(self) -> None:
         ours_for(self.trainer.storage).flush()
-
-    def _replaces(self, writer: Any) -> bool:
-        if not any(_same_place(ours, writer) for ours in self._writers):
-            return False
-        logger.info(f"detectron2's {type(writer).__name__} is retired: it would double ours.")
-        writer.close()
-        return True
-
-
-def as_their_hook(hook: Any) -> Any:
-    """Their trainer asserts its own base class."""
-    hook.__class__ = type(type(hook).__name__, (type(hook), HookBase), {})
-    return hook
-
-
-def _same_place(ours: Any, writer: Any) -> bool:
-    if isinstance(ours, JSONWriter) and type(writer) is theirs.JSONWriter:
-        return _writes_to(ours, str(writer._file_handle.name))
-    if isinstance(ours, TensorboardWriter) and type(writer) is theirs.TensorboardXWriter:
-        return _writes_to(ours, os.fspath(writer._writer.log_dir))
-    return isinstance(ours, CommonMetricPrinter) and type(writer) is theirs.CommonMetricPrinter
-
-
-def _writes_to(ours: Any, place: str) -> bool:
-    location = backend_of(ours).location
-    return isinstance(location, Path) and location.resolve() == Path(place).resolve()
 
 
 def prepare_hooks(trainer: Any, before_checkpoint: Callable[[], None]) -> None:
@@ -92,7 +86,7 @@ def prepare_hooks(trainer: Any, before_checkpoint: Callable[[], None]) -> None:
 
 
 class _Marking:
-    """An evaluation whose results are all kept."""
+    """An evaluation whose results are all kept, and shown by class too."""
 
     def __init__(self, evaluate: Callable[[], Any], storage: EventStorage) -> None:
         self.evaluate, self._storage = evaluate, storage
@@ -100,4 +94,6 @@ class _Marking:
     def __call__(self) -> Any:
         results = self.evaluate()
         keep_every_value(self._storage, results)
+        Run.of(self._storage).fetch()  # a mirror so learns of the iteration
+        put_class_table(self._storage, results)
         return results

@@ -1,0 +1,93 @@
+"""An image with its layers drawn in, for back ends that can only show pixels."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from writers.events.media import overlays, pixels
+from writers.events.media.base import Info
+from writers.events.media.classes import Class
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_LEGIBLE = 256  # a smaller picture is enlarged, or its labels would hide it
+_TITLE, _GAP = 16, 4
+_SMALLEST_NAMED = 0.004  # the share of the picture that a region needs for its name
+
+
+def draw(image: "Image", info: Info) -> "Image":
+    """Named layers stand side by side, each on a copy of the image and under its name."""
+    from PIL import Image, ImageDraw
+
+    layers = overlays.layers_of(info)
+    if not layers.keys() - {""}:
+        return _with_layer(image, layers[""], 1, False) if layers else image
+    scale = max(_LEGIBLE // max(image.size), 1)
+    width, height = image.width * scale, image.height * scale
+    sheet = Image.new("RGB", (len(layers) * (width + _GAP) - _GAP, height + _TITLE), "white")
+    for place, (name, layer) in enumerate(layers.items()):
+        left = place * (width + _GAP)
+        sheet.paste(_with_layer(image, layer, scale, True), (left, _TITLE))
+        ImageDraw.Draw(sheet).text((left + 2, 2), _printable(name), "black")
+    return sheet
+
+
+def _with_layer(image: "Image", layer: Info, scale: int, names_regions: bool) -> "Image":
+    from PIL import ImageDraw
+
+    picture = np.asarray(image.convert("RGB")).repeat(scale, 0).repeat(scale, 1)
+    captions: list[tuple[float, float, str]] = []
+    if "mask" in layer:
+        numbers = overlays.mask_numbers(layer).repeat(scale, 0).repeat(scale, 1)
+        classes = overlays.mask_classes(layer)
+        picture = _tinted(picture, numbers, classes, names_regions)
+        if names_regions and not layer.get("boxes"):
+            captions += _region_names(numbers, classes)
+    drawn = pixels.to_pil(picture)
+    pen = ImageDraw.Draw(drawn)
+    for box in sorted(layer.get("boxes", ()), key=lambda box: box["score"] or 0):
+        corners = np.clip(np.multiply(box["corners"], scale), -1, max(drawn.size)).reshape(2, 2)
+        (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
+        colour, thickness = overlays.box_class(box).colour, max(drawn.size) // 400 + 1
+        pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
+        captions.append((left + 2, top, overlays.box_caption(box)))
+    for x, y, text in captions:
+        text = _printable(text)
+        x = max(min(x, drawn.width - pen.textlength(text) - 1), 0)
+        pen.text((x, max(y, 0)), text, "white", stroke_width=1, stroke_fill="black")
+    return drawn
+
+
+def _tinted(
+    picture: np.ndarray, numbers: np.ndarray, classes: dict[int, Class], has_edges: bool
+) -> np.ndarray:
+    """Edges part two instances of one class."""
+    palette = np.zeros((256, 3), np.uint8)
+    for number, kind in classes.items():
+        palette[number] = kind.colour
+    tint, inside = palette[numbers], numbers > 0
+    picture = np.where(inside[:, :, None], picture // 2 + tint // 2, picture)
+    if has_edges:
+        around = np.pad(numbers, 1, "edge")
+        sides = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+        edges = inside & np.any([side != numbers for side in sides], 0)
+        picture[edges] = tint[edges]
+    return picture
+
+
+def _region_names(numbers: np.ndarray, classes: dict[int, Class]) -> list[tuple[float, float, str]]:
+    """Each stands on its region's middle row, at a pixel of the region."""
+    found, sizes = [], np.bincount(numbers.ravel(), minlength=256)
+    for number, kind in classes.items():
+        if sizes[number] >= _SMALLEST_NAMED * numbers.size:
+            region = numbers == number
+            row = int(np.searchsorted(region.sum(1).cumsum(), sizes[number] / 2))
+            columns = np.flatnonzero(region[row])
+            found.append((columns[len(columns) // 2] - 3.0 * len(kind.name), row - 5.0, kind.name))
+    return found
+
+
+def _printable(text: str) -> str:
+    """Pillow's built-in font has Latin-1 and little more, and older releases raise for the rest."""
+    return " ".join(text.split()).encode("latin-1", "replace").decode("latin-1")

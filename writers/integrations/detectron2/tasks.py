@@ -1,0 +1,135 @@
+"""A data set's labels and a model's outputs, as the layers of `put_image`."""
+
+import copy
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.data import detection_utils
+from detectron2.data.transforms import ResizeTransform, TransformList
+from detectron2.utils.file_io import PathManager
+from PIL import Image
+
+Layer = dict[str, Any]
+
+_MAX_SIDE = 640
+_MAX_INSTANCES = 50
+
+
+class Truth:
+    """One record of a data set, at the size at which it is shown."""
+
+    def __init__(self, record: dict[str, Any], metadata: Any) -> None:
+        self._record, self.caption = record, os.path.basename(record["file_name"])
+        self.things: list[str] = list(metadata.get("thing_classes") or ())
+        self.stuff: list[str] = list(metadata.get("stuff_classes") or ())
+        self.ignored: int = metadata.get("ignore_label", 255)
+        self.divisor: int = metadata.get("label_divisor", 1000)
+        self.thing_ids = set(metadata.get("thing_dataset_id_to_contiguous_id", {}).values())
+        image = detection_utils.read_image(record["file_name"], "RGB")
+        scale = min(_MAX_SIDE / max(image.shape[:2]), 1)
+        self._size = height, width = [max(round(side * scale), 1) for side in image.shape[:2]]
+        self._resize = ResizeTransform(*image.shape[:2], height, width)
+        self.picture = self._resize.apply_image(image).transpose(2, 0, 1)
+
+    @cached_property
+    def instances(self) -> Layer | None:
+        if "annotations" not in self._record:
+            return None
+        size, resize = tuple(self._size), TransformList([self._resize])
+        objects = [
+            detection_utils.transform_instance_annotations(
+                {key: copy.deepcopy(value) for key, value in each.items() if key != "keypoints"},
+                resize,
+                size,
+            )
+            for each in self._record["annotations"]
+            if not each.get("iscrowd")
+        ]
+        found = detection_utils.annotations_to_instances(objects, size, "bitmask")
+        masks = found.gt_masks.tensor if found.has("gt_masks") else None
+        return {"boxes": found.gt_boxes.tensor, "labels": found.gt_classes, "masks": masks}
+
+    @cached_property
+    def semantic(self) -> np.ndarray | None:
+        file = self._record.get("sem_seg_file_name")
+        return None if file is None else self._read_map(file)
+
+    @cached_property
+    def panoptic(self) -> Layer | None:
+        """From its own file or, in a "separated" data set, the stuff with the things over it."""
+        if file := self._record.get("pan_seg_file_name"):
+            ids = self._read_map(file) @ np.array([1, 1 << 8, 1 << 16])
+            return _segments(self, ids, self._record["segments_info"])
+        if self.semantic is None or self.instances is None:
+            return None
+        kinds = [
+            each for each in np.unique(self.semantic).tolist() if each not in (0, self.ignored)
+        ]
+        masks, labels = [self.semantic == kind for kind in kinds], [*map(self.stuff_id, kinds)]
+        if self.instances["masks"] is not None:
+            masks += list(self.instances["masks"].numpy())
+            labels += self.instances["labels"].tolist()
+        return {"masks": np.array(masks), "labels": labels}
+
+    def stuff_id(self, category: int) -> int:
+        """Among the panoptic classes, which are the things and then the stuff."""
+        return len(self.things) + category
+
+    def _read_map(self, file: str) -> np.ndarray:
+        with PathManager.open(file, "rb") as opened, Image.open(opened) as image:
+            values = np.asarray(image).astype(np.int64)
+        rows, columns = (
+            ((np.arange(shown) + 0.5) * side / shown).astype(int)
+            for shown, side in zip(self._size, values.shape, strict=False)
+        )
+        return values[rows[:, None], columns]
+
+
+def compare(truth: Truth, output: dict[str, Any], min_score: float) -> dict[str, dict[str, Any]]:
+    """For each task that the output has: the arguments of `put_image`."""
+    found: dict[str, dict[str, Any]] = {}
+
+    def add(task: str, real: Any, predicted: Any, names: list[str]) -> None:
+        layers = ({} if real is None else {"truth": real}) | {"prediction": predicted}
+        found[task] = {"layers": layers, "class_names": names, "ignore_label": truth.ignored}
+
+    if "instances" in output:
+        predicted, real = _instances(output["instances"], min_score), truth.instances
+        if real and predicted["masks"] is None:  # a detector of boxes alone
+            real = real | {"masks": None}
+        add("instances", real, predicted, truth.things)
+    if "sem_seg" in output:
+        names = truth.stuff or [str(number) for number in range(len(output["sem_seg"]))]
+        add("semantic", truth.semantic, output["sem_seg"].argmax(0), names)
+    if "panoptic_seg" in output:
+        ids, segments = output["panoptic_seg"]
+        predicted = _segments(truth, ids.cpu().numpy(), segments)
+        add("panoptic", truth.panoptic, predicted, [*truth.things, *truth.stuff])
+    return found
+
+
+def _instances(found: Any, min_score: float) -> Layer:
+    best = torch.argsort(found.scores, descending=True)[:_MAX_INSTANCES]
+    found = found[best[found.scores[best] >= min_score]]
+    masks = found.pred_masks > 0.5 if found.has("pred_masks") else None
+    boxes = found.pred_boxes.tensor if found.has("pred_boxes") else None
+    if masks is not None and boxes is not None and not boxes.any():  # as Mask2Former's are
+        boxes = None
+    return {"boxes": boxes, "masks": masks, "labels": found.pred_classes, "scores": found.scores}
+
+
+def _segments(truth: Truth, ids: np.ndarray, segments: list[dict[str, Any]] | None) -> Layer:
+    if segments is None:  # Panoptic-DeepLab's ids hold the class
+        kinds = {each: each // truth.divisor for each in np.unique(ids).tolist() if each >= 0}
+        segments = [
+            {"id": each, "category_id": kind, "isthing": kind in truth.thing_ids}
+            for each, kind in kinds.items()
+        ]
+    labels = [
+        each["category_id"] if each["isthing"] else truth.stuff_id(each["category_id"])
+        for each in segments
+    ]
+    return {"masks": np.array([ids == each["id"] for each in segments]), "labels": labels}
