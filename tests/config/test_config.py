@@ -43,6 +43,8 @@ def load(tmp_path, given):
         ("WRITERS.PERIOD: 5", "WRITERS.PERIOD", 5),
         ("WRITERS:\r\n  PERIOD: 5\r\n".encode("utf-8-sig"), "WRITERS.PERIOD", 5),
         ("", "WRITERS.PERIOD", 20),
+        ("WRITERS:\n  PERIOD: 5\n  WINDOW: 3\n  PERIOD: 5", "WRITERS.PERIOD", 5),
+        ("WANDB:\n  TAGS: [a, b]\n  TAGS:\n  - 'a'\n  - b", "WANDB.TAGS", ["a", "b"]),
     ],
 )
 def test_values_as_people_type_them(tmp_path, given, key, value):

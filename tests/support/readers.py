@@ -211,13 +211,17 @@ def read_mlflow(folder, store=None):
 
 
 def assert_dashboards_agree(folder, tensorboard):
-    """JSON, W&B with its default rules, and what was read from TensorBoard."""
+    """JSON, W&B with its default rules, and what was read from TensorBoard.
+
+    Only TensorBoard has the layers of predictions drawn in, so `assert_layers` checks those.
+    """
     wandb = read_wandb(folder)
     wandb.scalars = [(name.removeprefix("train/"), *rest) for name, *rest in wandb.scalars]
     assert read_json(folder).as_float32() == tensorboard.as_float32() == wandb.as_float32()
     assert tensorboard.images.keys() == wandb.images.keys()
     for key, pixels in wandb.images.items():
-        np.testing.assert_array_equal(tensorboard.images[key], pixels)
+        if not key[0].startswith("predictions/"):
+            np.testing.assert_array_equal(tensorboard.images[key], pixels)
     assert tensorboard.histograms.keys() == wandb.histograms.keys()
     for key, summary in wandb.histograms.items():
         np.testing.assert_allclose(tensorboard.histograms[key], summary, rtol=1e-5)

@@ -36,7 +36,7 @@ class _Lenient(CfgNode):
         merge(self, ours)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Lenient":
-        clone = dict.__new__(type(self))
+        clone: Any = dict.__new__(type(self))
         vars(clone).update(copy.deepcopy(vars(self), memo))
         dict.update(clone, {key: copy.deepcopy(value, memo) for key, value in self.items()})
         return clone
@@ -59,7 +59,8 @@ def _as_their_class(cfg: _Lenient) -> Iterator[None]:
 
 def make_lenient(cfg: CfgNode) -> None:
     if not isinstance(cfg, _Lenient):
-        object.__setattr__(cfg, "__class__", _lenient_form(type(cfg)))
+        kind: Any = type(cfg)
+        object.__setattr__(cfg, "__class__", _lenient_form(kind))
 
 
 @cache

@@ -65,7 +65,7 @@ def keep_evaluation(
         "name": f"{own_name(settings) or folder_name(settings)} eval {name}",
         "job_type": "eval",
     }
-    apart = {  # from wherever the training logs to
+    apart: dict[str, dict[str, Any]] = {  # from wherever the training logs to
         "json": {"url": None},
         "tensorboard": {"url": None},
         "wandb": {"given": given | {"id": secrets.token_hex(4), "resume": "allow"}},

@@ -61,8 +61,10 @@ def monitors_from(
         if val_loader is None:
             raise ConfigError("WRITERS.MONITORS.VAL_LOSS_PERIOD needs build_monitors' val_loader")
         hooks.append(ValidationLoss(on.VAL_LOSS_PERIOD, val_loader, on.VAL_LOSS_BATCHES))
-    for hook in hooks if (theirs := sys.modules.get("detectron2.engine")) else ():
-        hook.__class__ = _for_their_trainer(type(hook), theirs.HookBase)  # type: ignore[union-attr]
+    if theirs := sys.modules.get("detectron2.engine"):
+        for hook in hooks:
+            kind: Any = type(hook)
+            hook.__class__ = _for_their_trainer(kind, theirs.HookBase)
     return hooks
 
 

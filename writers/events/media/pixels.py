@@ -85,7 +85,7 @@ def open_picture(data: bytes) -> "Image":
     return Image.open(io.BytesIO(data))
 
 
-def tile(images: Sequence["Image"], row: int) -> "Image":
+def tile(images: Sequence["Image"], row: int = 8) -> "Image":
     """One picture of several, in rows of `row` or a square, whichever is wider."""
     from PIL import Image
 

@@ -44,9 +44,7 @@ def _place(writer: Any) -> Path | str | None:
         return Path(os.fspath(given["log_dir"])).resolve()
     if kind is theirs.CommonMetricPrinter or isinstance(writer, CommonMetricPrinter):
         return "console"
-    if (
-        isinstance(writer, WandbWriter) or kind.__name__ == "WandbWriter"
-    ):  # as OneFormer's is called
+    if isinstance(writer, WandbWriter) or kind.__name__ == "WandbWriter":  # as OneFormer's is
         return "wandb"
     if isinstance(writer, JSONWriter | TensorboardWriter) and binding_of(writer):
         location = backend_of(writer).location

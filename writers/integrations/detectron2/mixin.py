@@ -13,7 +13,7 @@ from writers.notices import logger
 from writers.process import get_rank
 
 if TYPE_CHECKING:
-    _Trainer = DefaultTrainer
+    from detectron2.engine import DefaultTrainer as _Trainer
 else:
     _Trainer = object
 
