@@ -25,7 +25,7 @@ def test_the_digits_job_learns_and_every_back_end_agrees(tmp_path):
         shown = server.read(lambda shown: len(shown.histograms) == 18 and len(shown.images) == 6)
     assert_dashboards_agree(folder, shown)
     (run,) = wandb_runs(folder)
-    assert (run.info.display_name, run.exit_code) == ("digits.yaml", 0)
+    assert (run.info.display_name, run.exit_code) == ("output/digits", 0)
 
     before = (folder / "metrics.json").read_bytes()
     accuracy = next(line for line in output.splitlines() if line.startswith("Held-out"))

@@ -100,7 +100,7 @@ def test_other_objects_become_text_and_a_wrong_config_is_refused(tmp_path):
     cfg = {"path": Path("a/b"), "mode": enum.Enum("Mode", "FAST").FAST, "sizes": (1, 2), "of": int}
     with open_run(tmp_path, ["record"], cfg=cfg):
         pass
-    expected = {"path": "a/b", "mode": "FAST", "sizes": [1, 2], "of": "<class 'int'>"}
+    expected = {"path": "a/b", "mode": "FAST", "sizes": [1, 2], "of": "builtins.int"}
     assert users(read_run(tmp_path).config) == expected
     with pytest.raises(TypeError, match="the config must be a mapping"):
         open_run(tmp_path, cfg="config.yaml")

@@ -106,7 +106,7 @@ def build(settings: Settings, section: Section) -> Worker | EventWriter:
             return Feeder(backend, shell.__name__, section.window, section.rules, name)
         added, options = added_backends()[name](), dict(section.options)
         if "output_dir" in inspect.signature(added).parameters:
-            options.setdefault("output_dir", settings.folder())
+            options.setdefault("output_dir", settings.folder_as_typed())
         if _is_backend(added):
             return Feeder(added(**options), added.__name__, section.window, section.rules, name)
         return added(window_size=section.window, rules=section.rules, **options)

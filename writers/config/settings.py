@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from yacs.config import CfgNode
@@ -71,6 +72,7 @@ class Settings:
         self.output_dir = (
             output_dir or look_up(cfg, "OUTPUT_DIR") or look_up(cfg, "train", "output_dir")
         )
+        self._typed_dir = self.output_dir
         self.saved = cfg  # with the run
         if output_dir:
             ours = {key: as_data(self.cfg[key]) for key in SECTIONS}
@@ -143,6 +145,11 @@ class Settings:
         if not self.output_dir:
             raise ConfigError("OUTPUT_DIR is not set; name the folder for the run's files")
         return str(self.output_dir)
+
+    def folder_as_typed(self) -> str:
+        """In the user's own words, while those still name the folder."""
+        is_same = Path(self._typed_dir or "").absolute() == Path(self.folder())
+        return str(self._typed_dir) if is_same else self.folder()
 
 
 @contextmanager
