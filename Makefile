@@ -36,7 +36,8 @@ test-services: $(VENV)/.installed-dev
 
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
-		SOLVER.MAX_ITER 400 SOLVER.CHECKPOINT_PERIOD 200 TEST.EVAL_PERIOD 100 VIS_PERIOD 100 $(ARGS)
+		SOLVER.MAX_ITER 400 SOLVER.WARMUP_ITERS 50 SOLVER.CHECKPOINT_PERIOD 200 \
+		TEST.EVAL_PERIOD 100 VIS_PERIOD 100 $(ARGS)
 
 test-detectron2: $(D2)/.installed
 	$(D2)/bin/python -m pytest -n 2 tests/integrations/detectron2 $(ARGS)

@@ -27,7 +27,7 @@ dataloader.test.mapper.augmentations = []
 
 model = get_config("common/models/mask_rcnn_fpn.py").model
 model.pixel_std = [57.0, 57.0, 57.0]
-model.backbone.out_channels = 32
+model.backbone.update(out_channels=32, norm="BN")
 model.backbone.bottom_up.stem.norm = "BN"
 model.backbone.bottom_up.stages.update(depth=18, norm="BN")
 del model.backbone.bottom_up.stages.stride_in_1x1

@@ -60,6 +60,8 @@ NAMES = {0: "wall", 1: "cat", 7: "dog"}
     ("options", "expected"),
     [
         ({"masks": MAP}, "background 1 7 background"),
+        ({"masks": TOP.astype(np.uint8) * 255}, "255 255 background background"),
+        ({"masks": TOP, "class_names": NAMES}, "1 1 background background"),
         ({"masks": torch.tensor(MAP)[None], "class_names": NAMES}, "wall cat dog background"),
         ({"masks": {"masks": MAP[None], "labels": NAMES}}, "wall cat dog background"),
         ({"masks": {"masks": MAP, "labels": ["background", "cat"]}}, "background cat 7 background"),

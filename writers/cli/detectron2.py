@@ -49,7 +49,8 @@ def check_devices(device: str, key: str, args: argparse.Namespace) -> None:
     wanted = max(args.num_gpus, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if device.startswith("cuda") and (count := torch.cuda.device_count()) < wanted:
         raise ConfigError(f"{key} is {device}, and this machine has {count} of the {wanted} GPU(s)")
-    if device == "cpu" and key == "MODEL.DEVICE" and wanted * args.num_machines > 1:
+    has_default_trainer = key == "MODEL.DEVICE" and not args.eval_only
+    if device == "cpu" and has_default_trainer and wanted * args.num_machines > 1:
         raise ConfigError(
             "detectron2's DefaultTrainer needs a GPU for each process; use --num-gpus 1"
         )

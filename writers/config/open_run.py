@@ -56,7 +56,7 @@ def open_run(
         parent: another run's folder. This run starts with its history before `start_iter`.
     """
     options: dict[str, Any] = {"cfg": cfg, "resume": resume, "parent": parent}
-    return _make(output_dir, {}, "run", {}, backends, period, start_iter, **options)
+    return _make(output_dir, {}, "run", {}, True, backends, period, start_iter, **options)
 
 
 def start_without_console(
@@ -65,6 +65,7 @@ def start_without_console(
     ranks: str | None,
     options: Mapping[str, Any],
     backend_options: Mapping[str, dict[str, Any]] | None = None,
+    is_training: bool = True,
 ) -> RunStorage:
     """Open a run for a front end or a trainer, which prints by itself.
 
@@ -72,7 +73,8 @@ def start_without_console(
     """
     check_options(options)
     quiet = {"WRITERS.BACKENDS": [name for name in WRITERS["BACKENDS"] if name != "console"]}
-    storage = _make(folder, quiet | dict(defaults), ranks, backend_options or {}, **options)
+    defaults = quiet | dict(defaults)
+    storage = _make(folder, defaults, ranks, backend_options or {}, is_training, **options)
     run_of(storage, becomes_current=False).write_by_time()
     return storage
 
@@ -88,6 +90,7 @@ def _make(
     defaults: Mapping[str, Any],
     ranks: str | None,
     backend_options: Mapping[str, dict[str, Any]],
+    is_training: bool,
     /,
     backends: Iterable[str | Backend | EventWriter] | None = None,
     period: int | None = None,
@@ -114,7 +117,7 @@ def _make(
     settings.output_dir = str(folder)  # the working folder may change before the run opens
     if parent is not None and not settings.uses("record"):
         raise ValueError("a run with a parent needs the back end 'record', to hold that history")
-    if on := settings.monitors_that_are_on():
+    if is_training and (on := settings.monitors_that_are_on()):
         logger.warning(f"{on}: no effect here. Monitors are hooks of the engine or of detectron2.")
     close_left_open(folder.resolve())
     start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)

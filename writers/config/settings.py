@@ -62,8 +62,6 @@ class Settings:
         self.backend_options: Mapping[str, dict[str, Any]] = {}  # a front end's, by back end
         self.source = as_mapping(cfg)
         self.cfg = get_cfg()
-        if not output_dir and (period := look_up(self.source, "train", "log_period")):
-            before = {"WRITERS.PERIOD": period} | dict(before or {})  # a LazyConfig's
         for layer in (before or {}, our_sections(cfg), after or {}):
             merge(self.cfg, layer)
         cfg, section = self.source, self.cfg.WRITERS

@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 import secrets
+import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -57,23 +58,25 @@ def keep_evaluation(
         return None
     settings, path = Settings(cfg), Path(weights)
     name = re.sub(r"[^\w.-]", "_", path.stem).strip(".") or "untrained"
-    if iteration is None:
-        iteration = int(found[1]) if (found := re.search(r"_(\d{7,9})$", name)) else 0
+    if iteration is None and (found := re.search(r"_(\d{7,9})$", name)):
+        iteration = int(found[1])
     folder = Path(settings.folder(), "eval", name)
     wanted = ["json", "tensorboard", "wandb"]
     given = {
         "name": f"{own_name(settings) or folder_name(settings)} eval {name}",
         "job_type": "eval",
     }
+    if getattr(sys.modules.get("wandb"), "run", None):  # the training's, from `setup_wandb`
+        given["reinit"] = "create_new"
     apart: dict[str, dict[str, Any]] = {  # from wherever the training logs to
         "json": {"url": None},
         "tensorboard": {"url": None},
         "wandb": {"given": given | {"id": secrets.token_hex(4), "resume": "allow"}},
     }
     options = {"cfg": cfg, "backends": [*filter(settings.uses, wanted), "record"]}
-    with start_without_console(folder, {}, None, options, apart) as run:
+    with start_without_console(folder, {}, None, options, apart, is_training=False) as run:
         facts = {"weights": str(weights), "iteration": iteration, "sha256": _checksum(path)}
-        run.log(flatten(results or {}, "/"), iteration)
+        run.log(flatten(results or {}, "/"), iteration or 0)
         run.put_hparams({"evaluated": facts})
         put_class_table(run, results)
     print(f"The results are kept in {folder}")

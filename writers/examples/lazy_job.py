@@ -13,9 +13,13 @@ from writers.config.parse import ConfigError
 from writers.engine.evaluations import keep_evaluation
 from writers.examples.detectron2_job import load_for_evaluation
 from writers.integrations.detectron2 import attach
-from writers.notices import describe
+from writers.notices import describe, logger
 
-_NEEDED = "model optimizer lr_multiplier dataloader.train train.output_dir train.max_iter"
+_OF_TRAIN = ["output_dir", "max_iter", "device", "checkpointer", "eval_period"]
+_NEEDED = ["model", "optimizer", "lr_multiplier", "dataloader.train"]
+_NEEDED += [f"train.{key}" for key in _OF_TRAIN]
+_USED = [*_OF_TRAIN, "init_checkpoint", "amp", "ddp", "log_period"]
+_USED += ["seed", "cudnn_benchmark", "float32_precision"]  # by `default_setup`
 _OURS = ("writers", "wandb")
 
 
@@ -41,7 +45,7 @@ def read_config(file: str, overrides: list[str]) -> Any:
         except Exception as error:
             cause = str(error).splitlines()[0]
             raise ConfigError(f"cannot apply {word}: {cause}. A list is written [a,b]") from None
-    if missing := [key for key in _NEEDED.split() if OmegaConf.select(cfg, key) is None]:
+    if missing := [key for key in _NEEDED if OmegaConf.select(cfg, key) is None]:
         raise ConfigError(f"{file} has no {', '.join(missing)}")
     return cfg
 
@@ -55,6 +59,11 @@ def dataset_names(cfg: Any) -> list[str]:
 
 def train(cfg: Any, resume: bool) -> None:
     options = cfg.train
+    if unused := [f"train.{key}" for key in options if key not in _USED]:
+        logger.warning(
+            f"This script makes no use of {', '.join(unused)}. If the project's own script does, "
+            "run that, with attach(trainer, cfg)."
+        )
     model = instantiate(cfg.model).to(options.device)
     cfg.optimizer.params.model = model
     optimizer = instantiate(cfg.optimizer)

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 SIZES = {"shapes_train": 128, "shapes_val": 8}  # images in each data set
 _CORNERS = {"disc": 24, "square": 4}
 _SIDE = 64
+_FINE = 8  # Pillow fills the outline too, which at full size would pass the label by a pixel
 
 
 def write(name: str, folder: Path) -> None:
@@ -39,7 +40,9 @@ def _draw_shape(picture: Image.Image, left: int, chance: random.Random) -> dict[
     radius = half / math.cos(math.pi / corners)
     angles = [(2 * corner + 1) * math.pi / corners for corner in range(corners)]
     outline = [v for a in angles for v in (x + radius * math.cos(a), y + radius * math.sin(a))]
-    ImageDraw.Draw(picture).polygon(outline, tuple(chance.choices(range(120, 256), k=3)))
+    fine = Image.new("L", (_SIDE * _FINE, _SIDE * _FINE))
+    ImageDraw.Draw(fine).polygon([_FINE * each for each in outline], 255)
+    picture.paste(tuple(chance.choices(range(120, 256), k=3)), mask=fine.reduce(_FINE))
     return {
         "category_id": category,
         "segmentation": [outline],

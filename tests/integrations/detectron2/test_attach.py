@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import wandb
 from detectron2.config import CfgNode, get_cfg
 from detectron2.engine import AMPTrainer, SimpleTrainer, hooks
 from detectron2.utils import events as theirs
@@ -79,11 +80,12 @@ class OnCpuWithAMP(AMPTrainer):
     def run_step(self):
         losses = self.model(next(self._data_loader_iter))
         self.optimizer.zero_grad()
-        self.grad_scaler.scale(sum(losses.values())).backward()
-        self.grad_scaler.unscale_(self.optimizer)
+        scaler = torch.amp.GradScaler("cpu")  # wherever it is kept
+        scaler.scale(sum(losses.values())).backward()
+        scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 0.01)
-        self.grad_scaler.step(self.optimizer)
-        self.grad_scaler.update()
+        scaler.step(self.optimizer)
+        scaler.update()
 
 
 def test_the_gradient_is_measured_before_clipping_and_unscaled(tmp_path):
@@ -113,6 +115,53 @@ def test_a_base_class_keeps_its_own_writers_and_none_doubles(tmp_path, printed):
     assert "loss_b" in (tmp_path / "own.json").read_text() and len(printed) == 2
     assert read_json(tmp_path).steps("loss_b") == [19, 39]
     assert read_wandb(tmp_path).steps("train/loss_b") == [19, 39]
+
+
+def test_a_projects_own_hook_for_the_writers_is_the_only_one(tmp_path, warnings):
+    class OwnHook(Trainer):
+        def build_hooks(self):
+            return [hooks.PeriodicWriter(self.build_writers(), period=10)]
+
+    class NoHook(Trainer):
+        def build_hooks(self):
+            return []
+
+    class Plain(TinyTrainer):
+        def build_writers(self):
+            return build_writers(self.cfg)
+
+    OwnHook(make_cfg(tmp_path / "a", "WRITERS.BACKENDS", "json,record")).train()
+    assert read_json(tmp_path / "a").steps("loss_b") == [9, 19, 29, 39]
+    cfg = make_cfg(tmp_path / "b", "WRITERS.BACKENDS", "json,record")
+    attach(Plain(cfg), cfg).train()
+    assert read_json(tmp_path / "b").steps("loss_b") == [19, 39] and not warnings
+    NoHook(make_cfg(tmp_path / "c")).train()
+    assert "build_hooks has no hook" in warnings[0]
+
+
+def test_a_retired_wandb_writer_leaves_the_users_run_open(tmp_path):
+    class WandbWriter(theirs.EventWriter):
+        close = staticmethod(wandb.finish)
+
+    class Project(TinyTrainer):
+        def build_writers(self):
+            return [WandbWriter()]
+
+    cfg = make_cfg(tmp_path)
+    with wandb.init(dir=tmp_path) as run:
+        attach(Project(cfg), cfg).train()
+        assert wandb.run is run
+    assert len(wandb_runs(tmp_path)) == 1
+    assert read_wandb(tmp_path).steps("train/loss_b") == [19, 39]
+
+
+def test_an_evaluation_keeps_out_of_an_open_wandb_run(tmp_path, warnings):
+    cfg = make_cfg(tmp_path, "WRITERS.MONITORS.NORM_PERIOD", 20)
+    with wandb.init(dir=tmp_path) as run:
+        kept = keep_evaluation(cfg, {"bbox": {"AP": 3}}, "model_final.pth")
+        assert wandb.run is run
+    assert read_wandb(kept).series("bbox/AP") == [(0, 3)] and not read_wandb(tmp_path).scalars
+    assert read_run(kept).config["evaluated"]["iteration"] is None and not warnings
 
 
 def test_a_setting_that_cannot_work_says_why(tmp_path, warnings):

@@ -95,7 +95,16 @@ def test_monitors_change_nothing_in_training(tmp_path):
 @pytest.mark.usefixtures("_scenes")
 def test_the_validation_loss_is_of_the_same_batches_whatever_the_seed(tmp_path):
     options = ["WRITERS.MONITORS", {"VAL_LOSS_PERIOD": 1, "VAL_LOSS_BATCHES": 1}]
-    options += ["SOLVER.BASE_LR", 0.0, "MODEL.RESNETS.NORM", "GN", "WRITERS.BACKENDS", "record"]
+    options += [
+        "SOLVER.BASE_LR",
+        0.0,
+        "MODEL.RESNETS.NORM",
+        "GN",
+        "MODEL.FPN.NORM",
+        "",
+        "WRITERS.BACKENDS",
+        "record",
+    ]
     options += ["DATASETS.TEST", (), "WRITERS.MONITORS.DATASET", "scenes"]
     for end in (2, 4):
         seed_all_rng(end)
@@ -119,6 +128,20 @@ def test_panoptic_truth_from_its_own_file(tmp_path):
         run.put_image("a", truth.picture, **tasks.compare(truth, output, 0)["panoptic"])
     names = wandb_layers(tmp_path / "run", "a")[0]["truth"]["names"]
     assert list(names[0, [0, 400, 639]]) == ["square", "sky", "background"]
+
+
+def test_things_that_are_scattered_among_the_stuff_keep_their_names(tmp_path):
+    Image.new("RGB", (8, 8)).save(file := str(tmp_path / "a.png"))
+    metadata = {"thing_classes": ["bed", "car"], "stuff_classes": ["wall", "bed", "sky", "car"]}
+    truth = tasks.Truth(
+        {"file_name": file}, metadata | {"thing_dataset_id_to_contiguous_id": {1: 1, 3: 3}}
+    )
+    segments = [{"id": n + 1, "category_id": n, "isthing": n % 2 == 1} for n in range(4)]
+    output = {"panoptic_seg": (1 + torch.arange(64).reshape(8, 8) // 16, segments)}
+    with open_run(tmp_path / "run", ["wandb"]) as run:
+        run.put_image("a", truth.picture, **tasks.compare(truth, output, 0)["panoptic"])
+    names = wandb_layers(tmp_path / "run", "a")[0]["prediction"]["names"]
+    assert list(names[::2, 0]) == metadata["stuff_classes"]
 
 
 def test_instances_are_a_layer(tmp_path):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -27,13 +27,15 @@ class Parameters(HookBase):
     """Puts ``norm/weight`` and ``norm/gradient``, and ``weight/*`` and ``gradient/*`` by layer.
 
     Gradients are taken as the step's last `backward` returns, and without the scale of AMP. No hook
-    of a trainer comes between that and its clipping, so on those steps `backward` is wrapped.
+    of a trainer comes between that and its clipping, so on those steps `backward` is wrapped. So
+    is `GradScaler.scale`, which shows the scaler wherever the trainer keeps it.
     """
 
     def __init__(self, norm_period: int, histogram_period: int) -> None:
         self._norm_period, self._histogram_period = norm_period, histogram_period
         self._wants_norms = self._wants_histograms = False
         self._gradients: _Measures | None = None
+        self._scaler: Any = None
         self._unwrap = ExitStack()
 
     def before_step(self) -> None:
@@ -42,7 +44,10 @@ class Parameters(HookBase):
             self.trainer, self._histogram_period
         )
         if self._wants_norms or self._wants_histograms:
-            self._unwrap.enter_context(_after_each_backward(self._take_gradients))
+            self._scaler, wrap = None, self._unwrap.enter_context
+            wrap(_after_each_call(torch.Tensor, "backward", lambda _: self._take_gradients()))
+            for kind in _scaler_classes():
+                wrap(_after_each_call(kind, "scale", partial(setattr, self, "_scaler")))
 
     def after_step(self) -> None:
         self._unwrap.close()
@@ -70,9 +75,8 @@ class Parameters(HookBase):
             return
         norm, is_sharded, tensors = self._measure(grads)
         scale = torch.ones((), device=next(iter(grads.values())).device)
-        stepper = getattr(self.trainer, "_trainer", self.trainer)
-        if scaler := getattr(stepper, "grad_scaler", None):
-            scale = scaler.scale(scale)  # `get_scale` would wait for the device
+        if self._scaler is not None:
+            scale = self._scaler.scale(scale)  # `get_scale` would wait for the device
         copies = {name: numeric(each) / scale.to(each.device) for name, each in tensors.items()}
         self._gradients = _Measures(None if norm is None else norm / scale, is_sharded, copies)
 
@@ -89,22 +93,29 @@ class Parameters(HookBase):
         return _Measures(norm, is_sharded, tensors if self._wants_histograms else {})
 
 
+def _scaler_classes() -> list[type]:
+    """Those with a `scale` of their own, as FSDP's has."""
+    base = torch.cuda.amp.GradScaler.__mro__[-2]  # in later releases, that of `torch.amp`
+    return [kind for kind in (base, *base.__subclasses__()) if "scale" in vars(kind)]
+
+
 @contextmanager
-def _after_each_backward(then: Callable[[], None]) -> Iterator[None]:
-    kind: Any = torch.Tensor
-    backward, thread = kind.backward, threading.current_thread()
+def _after_each_call(kind: type, name: str, then: Callable[[Any], None]) -> Iterator[None]:
+    """Of a method, on this thread. `then` gets the object."""
+    method, thread = getattr(kind, name), threading.current_thread()
 
-    @wraps(backward)
-    def backward_and_then(*arguments: Any, **options: Any) -> None:
-        backward(*arguments, **options)
+    @wraps(method)
+    def call_and_then(self: Any, *arguments: Any, **options: Any) -> Any:
+        result = method(self, *arguments, **options)
         if threading.current_thread() is thread:
-            then()
+            then(self)
+        return result
 
-    kind.backward = backward_and_then
+    setattr(kind, name, call_and_then)
     try:
         yield
     finally:
-        kind.backward = backward
+        setattr(kind, name, method)
 
 
 def _put_norm(storage: Any, name: str, norm: torch.Tensor, is_sharded: bool) -> None:

@@ -45,7 +45,9 @@ class Naming:
         return self._ignored != 0 and self._names.get(0, "").lower() not in _BACKGROUND
 
     def is_ignored(self, ids: np.ndarray) -> Any:
-        is_a_class = self._ignored == 255 and 255 in self._names
+        """With no names, a map of only 0 and 255 is a binary mask."""
+        is_binary = not self._names and np.isin(ids, (0, 255)).all()
+        is_a_class = self._ignored == 255 and (255 in self._names or is_binary)
         return False if self._ignored is None or is_a_class else ids == self._ignored
 
     def of(self, label: Any) -> Class:

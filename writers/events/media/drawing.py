@@ -10,9 +10,10 @@ from writers.events.media.classes import Class
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageDraw import ImageDraw
 
 _LEGIBLE = 256  # a smaller picture is enlarged, or its labels would hide it
-_TITLE, _GAP = 16, 4
+_TITLE, _GAP, _LINE = 16, 4, 11
 _SMALLEST_NAMED = 0.004  # the share of the picture that a region needs for its name
 
 
@@ -52,11 +53,24 @@ def _with_layer(image: "Image", layer: Info, scale: int, names_regions: bool) ->
         colour, thickness = overlays.box_class(box).colour, max(drawn.size) // 400 + 1
         pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
         captions.append((left + 2, top, overlays.box_caption(box)))
-    for x, y, text in captions:
-        text = _printable(text)
-        x = max(min(x, drawn.width - pen.textlength(text) - 1), 0)
-        pen.text((x, max(y, 0)), text, "white", stroke_width=1, stroke_fill="black")
+    _write(pen, captions, drawn.size)
     return drawn
+
+
+def _write(
+    pen: "ImageDraw", captions: list[tuple[float, float, str]], size: tuple[int, int]
+) -> None:
+    """The last has its own place. One that would hide another moves down a few lines."""
+    taken, placed = np.zeros(size[::-1], bool), []
+    for x, y, text in reversed(captions):
+        width = int(pen.textlength(text := _printable(text)))
+        left, top = int(max(min(x, size[0] - width - 1), 0)), int(max(y, 0))
+        rows = range(top, max(min(top + 4 * _LINE, size[1] - _LINE), top + 1))
+        top = next((y for y in rows if not taken[y : y + _LINE, left : left + width].any()), top)
+        taken[top : top + _LINE, left : left + width] = True
+        placed.append(((left, top), text))
+    for place, text in reversed(placed):
+        pen.text(place, text, "white", stroke_width=1, stroke_fill="black")
 
 
 def _tinted(

@@ -91,7 +91,7 @@ class Masks:
         if hasattr(masks, "polygons"):
             self._polygons = [[np.array(each) for each in group] for group in masks.polygons]  # type: ignore[union-attr]
             masks = np.zeros((len(self._polygons), 0, 0))
-        self._masks = Snapshot(getattr(masks, "tensor", masks))
+        self._masks = Snapshot(masks := getattr(masks, "tensor", masks))
         shape = self._masks.shape
         if self._polygons is None and shape != (0,) and (shape[-2:] != size or len(shape) > 3):
             raise ValueError(f"masks must be HW or NHW at the image's size {size}, not {shape}")
@@ -99,6 +99,7 @@ class Masks:
         is_one_label = not isinstance(labels, Mapping) and len(getattr(labels, "shape", ())) < 2
         is_one_label &= hasattr(labels, "__len__") and len(labels) == 1  # type: ignore[arg-type]
         is_flat = shape[:1] == (1,) and not (is_of_instances or is_one_label or self._polygons)
+        is_flat &= labels is not None or "bool" not in str(getattr(masks, "dtype", ""))
         self._classes: Classes | None = None
         self._may_be_a_map, self._naming = len(shape) == 2 or is_flat, naming
         self.snapshots: tuple[Snapshot, ...] = (self._masks,)

@@ -16,12 +16,13 @@ from writers.engine.losses import LossWatch, put_losses
 from writers.engine.monitors import monitors_from
 from writers.engine.trainer import start_run
 from writers.events.current import get_event_storage
-from writers.integrations.detectron2.forms import adapt, build_writers, settings_of
+from writers.integrations.detectron2.forms import adapt, build_writers, read_settings, settings_of
 from writers.integrations.detectron2.held_out import HeldOut
 from writers.integrations.detectron2.hooks import PeriodicWriter, prepare_hooks
 from writers.integrations.detectron2.predictions import Predictions
 from writers.integrations.detectron2.storages import SharedStorage
 from writers.integrations.detectron2.surroundings import folder_for, warnings_in_their_log
+from writers.notices import logger
 from writers.process import get_rank
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ def attach(trainer: T, cfg: Any) -> T:
         raise TypeError(f"attach needs one of detectron2's trainers, not {trainer!r:.60}")
     if attachment_of(trainer):
         raise ValueError("this trainer is attached already, by attach or by WritersMixin")
-    attachment = Attachment(trainer, cfg, partial(build_writers, cfg))
+    attachment = Attachment(trainer, cfg, partial(build_writers, cfg), adds_a_hook=True)
     for method in ("before_train", "after_step", "after_train"):
         setattr(trainer, method, partial(getattr(attachment, method), getattr(trainer, method)))
     return trainer
@@ -61,10 +62,16 @@ def attachment_of(trainer: Any) -> Any:
 class Attachment:
     """Each of its three steps wraps the trainer's method of that name, which it takes as `then`."""
 
-    def __init__(self, trainer: Any, cfg: Any, make_writers: Callable[[], list[Any]]) -> None:
-        self._trainer, self._make_writers = trainer, make_writers
+    def __init__(
+        self,
+        trainer: Any,
+        cfg: Any,
+        make_writers: Callable[[], list[Any]],
+        adds_a_hook: bool = False,
+    ) -> None:
+        self._trainer, self._make_writers, self._adds_a_hook = trainer, make_writers, adds_a_hook
         self.cfg = cfg
-        settings = Settings(cfg)  # so that a mistake raises now
+        settings = read_settings(cfg)  # so that a mistake raises now
         check_all(settings)
         if settings.monitors.VAL_LOSS_PERIOD or settings.monitors.PREDICTION_PERIOD:
             HeldOut(trainer, cfg, settings)
@@ -72,7 +79,7 @@ class Attachment:
         vars(trainer)[_ATTACHMENT] = self
 
     def before_train(self, then: Callable[[], None]) -> None:
-        trainer, settings = self._trainer, Settings(self.cfg)
+        trainer, settings = self._trainer, read_settings(self.cfg)
         self._until_the_end = stack = ExitStack()
         stack.enter_context(warnings_in_their_log())
         storage = SharedStorage(trainer.start_iter)
@@ -120,13 +127,20 @@ class Attachment:
     def _add_writers(self, settings: Settings) -> None:
         """Unless the user's own hook has the config's writers."""
         trainer = self._trainer
-        ours = [hook for hook in trainer._hooks if isinstance(hook, PeriodicWriter)]
-        places = [hook for hook in ours if isinstance(hook, TrainersWriters)]
-        if not places:
-            if any(settings_of(hook._writers) for hook in ours):
+        place = next((hook for hook in trainer._hooks if isinstance(hook, TrainersWriters)), None)
+        if place is None:
+            kinds = PeriodicWriter, their_hooks.PeriodicWriter
+            if any(settings_of(h._writers) for h in trainer._hooks if isinstance(h, kinds)):
                 return
-            trainer.register_hooks(places := [TrainersWriters(settings.period)])
-        places[0].take(self._make_writers())
+            if not self._adds_a_hook:
+                if settings.backends and get_rank() == 0:
+                    logger.warning(
+                        f"{type(trainer).__name__}.build_hooks has no hook for the writers of "
+                        "build_writers, so WRITERS.BACKENDS has no effect."
+                    )
+                return
+            trainer.register_hooks([place := TrainersWriters(settings.period)])
+        place.take(self._make_writers())
 
 
 @contextmanager

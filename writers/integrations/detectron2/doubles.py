@@ -17,7 +17,7 @@ from writers.notices import logger
 
 
 def without_doubles(others: Sequence[Any], ours: Sequence[Any], all_defaults: bool) -> list[Any]:
-    """Close and leave out each writer that goes where one of ours does.
+    """Leave out each writer that goes where one of ours does.
 
     With `all_defaults`, the config alone says whether the run's folder gets JSON and TensorBoard.
     """
@@ -28,7 +28,8 @@ def without_doubles(others: Sequence[Any], ours: Sequence[Any], all_defaults: bo
     for writer in others:
         if _place(writer) in taken:
             logger.info(f"{type(writer).__name__} is retired: WRITERS.BACKENDS takes its place.")
-            writer.close()
+            if isinstance(writer, WandbWriter) or _place(writer) != "wandb":
+                writer.close()  # a project's W&B writer would finish the run that ours logs to
         else:
             kept.append(writer)
     return kept

@@ -10,6 +10,7 @@ from writers.compat import printer, writers
 from writers.compat.shell import Binding, Shell, before_write, open_bindings
 from writers.compat.writer import EventWriter
 from writers.config.build import writers_from
+from writers.config.forms import as_mapping, look_up
 from writers.config.settings import Settings
 from writers.config.wandb import name_by_folder
 from writers.events import current
@@ -64,9 +65,15 @@ class CommonMetricPrinter(printer.CommonMetricPrinter, _Form):
     """`writers.CommonMetricPrinter`, for detectron2's own `PeriodicWriter` and storage."""
 
 
+def read_settings(cfg: Any) -> Settings:
+    """A LazyConfig's own period is the default."""
+    period = look_up(as_mapping(cfg), "train", "log_period")
+    return Settings(cfg, {"WRITERS.PERIOD": period} if period else None)
+
+
 def build_writers(cfg: Mapping[str, Any]) -> list[EventWriter]:
     """The writers that ``cfg.WRITERS`` names. `cfg` may be a yacs config or a LazyConfig."""
-    settings = name_by_folder(Settings(cfg))
+    settings = name_by_folder(read_settings(cfg))
     built = [adapt(writer) for writer in writers_from(settings)]
     for writer in built:
         vars(writer)[_SETTINGS] = settings

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 from detectron2.engine import DefaultTrainer
 from detectron2.engine import hooks as their_hooks
 
-from writers.config.settings import Settings
 from writers.integrations.detectron2.attachment import Attachment, TrainersWriters, attachment_of
 from writers.integrations.detectron2.doubles import without_doubles
-from writers.integrations.detectron2.forms import build_writers, settings_of
+from writers.integrations.detectron2.forms import build_writers, read_settings, settings_of
 from writers.notices import logger
 from writers.process import get_rank
 
@@ -59,7 +58,7 @@ class WritersMixin(_Trainer):
         finally:
             del self.build_writers
         return [
-            TrainersWriters(Settings(self.cfg).period)
+            TrainersWriters(read_settings(self.cfg).period)
             if type(hook) is their_hooks.PeriodicWriter and not hook._writers
             else hook
             for hook in hooks
@@ -69,7 +68,7 @@ class WritersMixin(_Trainer):
         if get_rank() != 0:  # as under DefaultTrainer
             return []
         writers = self.build_writers()
-        if not settings_of(writers) and Settings(self.cfg).backends:
+        if not settings_of(writers) and read_settings(self.cfg).backends:
             logger.warning(
                 f"{type(self).__name__}.build_writers leaves out super().build_writers(), so "
                 "WRITERS.BACKENDS and the back ends' settings have no effect."

@@ -2,7 +2,6 @@
 
 import copy
 import os
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,14 +27,20 @@ class Truth:
         self.ignored: int = metadata.get("ignore_label", 255)
         self.divisor: int = metadata.get("label_divisor", 1000)
         self.thing_ids = set(metadata.get("thing_dataset_id_to_contiguous_id", {}).values())
+        # Either the stuff's list has every class, or the two lists are numbered apart.
+        is_one_list = set(self.things) <= set(self.stuff)
+        self.classes = self.stuff if is_one_list else [*self.things, *self.stuff]
+        if is_one_list and max(self.thing_ids, default=0) >= len(self.things):
+            self.things = self.stuff  # ADE20K's things are scattered among its stuff
         image = detection_utils.read_image(record["file_name"], "RGB")
         scale = min(_MAX_SIDE / max(image.shape[:2]), 1)
         self._size = height, width = [max(round(side * scale), 1) for side in image.shape[:2]]
         self._resize = ResizeTransform(*image.shape[:2], height, width)
         self.picture = self._resize.apply_image(image).transpose(2, 0, 1)
+        self.instances, self.semantic = self._read_instances(), self._read_semantic()
+        self.panoptic = self._read_panoptic()
 
-    @cached_property
-    def instances(self) -> Layer | None:
+    def _read_instances(self) -> Layer | None:
         if "annotations" not in self._record:
             return None
         size, resize = tuple(self._size), TransformList([self._resize])
@@ -52,13 +57,11 @@ class Truth:
         masks = found.gt_masks.tensor if found.has("gt_masks") else None
         return {"boxes": found.gt_boxes.tensor, "labels": found.gt_classes, "masks": masks}
 
-    @cached_property
-    def semantic(self) -> np.ndarray | None:
+    def _read_semantic(self) -> np.ndarray | None:
         file = self._record.get("sem_seg_file_name")
         return None if file is None else self._read_map(file)
 
-    @cached_property
-    def panoptic(self) -> Layer | None:
+    def _read_panoptic(self) -> Layer | None:
         """From its own file or, in a "separated" data set, the stuff with the things over it."""
         if file := self._record.get("pan_seg_file_name"):
             ids = self._read_map(file) @ np.array([1, 1 << 8, 1 << 16])
@@ -75,8 +78,8 @@ class Truth:
         return {"masks": np.array(masks), "labels": labels}
 
     def stuff_id(self, category: int) -> int:
-        """Among the panoptic classes, which are the things and then the stuff."""
-        return len(self.things) + category
+        """Among the panoptic `classes`, which end with the stuff's list."""
+        return len(self.classes) - len(self.stuff) + category
 
     def _read_map(self, file: str) -> np.ndarray:
         with PathManager.open(file, "rb") as opened, Image.open(opened) as image:
@@ -107,7 +110,7 @@ def compare(truth: Truth, output: dict[str, Any], min_score: float) -> dict[str,
     if "panoptic_seg" in output:
         ids, segments = output["panoptic_seg"]
         predicted = _segments(truth, ids.cpu().numpy(), segments)
-        add("panoptic", truth.panoptic, predicted, [*truth.things, *truth.stuff])
+        add("panoptic", truth.panoptic, predicted, truth.classes)
     return found
 
 
