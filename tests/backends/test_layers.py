@@ -80,6 +80,14 @@ def test_each_form_of_labels_is_shown_as_meant(tmp_path, options, expected):
     assert list(wandb_layers(tmp_path, "a")[0]["masks"]["names"][::2, 0]) == expected.split()
 
 
+def test_names_that_differ_are_drawn_differently(tmp_path):
+    names = ["猫", "狗", "é", "ß", "кот", "пёс"]
+    with open_run(tmp_path, ["tensorboard"]) as run:
+        for name in names:
+            run.put_image(name, BLACK, layers={name: {"masks": TOP}})
+    assert len({image.tobytes() for image in read_tensorboard(tmp_path).images.values()}) == 6
+
+
 def test_more_classes_than_a_mask_of_wandbs_holds(tmp_path, warnings):
     with open_run(tmp_path, ["wandb"]) as run:
         for step in range(5):

@@ -7,6 +7,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence, Set
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -101,7 +102,7 @@ def our_sections(cfg: Any) -> dict[str, Any]:
     """``WRITERS`` and ``WANDB``. In lower case, the second may be the user's own, or a switch."""
     if not isinstance(cfg, Mapping) or is_a(cfg, "omegaconf", "Container"):
         cfg = as_mapping(cfg)
-    found = {key: plain(look_up(cfg, key)) for key in SECTIONS}
+    found = {key: _in_every_spelling(cfg, key) for key in SECTIONS}
     sections = {key: value for key, value in found.items() if isinstance(value, Mapping)}
     if "WRITERS" in cfg:  # so that a mistake in it is named
         sections["WRITERS"] = found["WRITERS"]
@@ -114,6 +115,22 @@ def our_sections(cfg: Any) -> dict[str, Any]:
             if "WANDB" in cfg or str(key).upper() != "CONFIG" or isinstance(value, Mapping)
         }
     return sections
+
+
+def _in_every_spelling(cfg: Mapping[str, Any], section: str) -> Any:
+    """An override in capitals makes a second section, beside a LazyConfig's own."""
+    parts = [plain(value) for key, value in cfg.items() if str(key).upper() == section]
+    has_defaults = is_a(cfg, "yacs.config", "CfgNode")  # which would hide the user's values
+    if len(parts) < 2 or has_defaults or not all(isinstance(p, dict) for p in parts):
+        return plain(look_up(cfg, section))
+    return reduce(_overlaid, parts)
+
+
+def _overlaid(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    kept = {key: value for key, value in old.items() if key not in new}
+    return kept | {key: _overlaid(old.get(key), value) for key, value in new.items()}
 
 
 def turns_wandb_off(cfg: Mapping[str, Any]) -> bool:

@@ -19,7 +19,7 @@ from writers.files import PathLike, find
 from writers.process import get_rank
 
 # As detectron2's evaluators name them: AP-cat, IoU-wall, min(IoU, B-Iou)-wall
-_OF_A_CLASS = re.compile(r"((?:A[PR]\w*|\w*IoU|ACC|[PSR]Q|min\(.*?\)))-(.+)", re.I)
+_OF_A_CLASS = re.compile(r"(A[PR]\d*[sml]?|\w*IoU|ACC|Dice|F1|[PSR]Q|min\(.*?\))-(.+)", re.I)
 
 
 def put_class_table(storage: EventStorage, results: Any) -> None:
@@ -57,7 +57,10 @@ def keep_evaluation(
     if get_rank() != 0:
         return None
     settings, path = Settings(cfg), Path(weights)
-    name = re.sub(r"[^\w.-]", "_", path.stem).strip(".") or "untrained"
+    name = path.stem
+    if path.is_file() and path.parent.resolve() != Path(settings.folder()).resolve():
+        name = f"{path.absolute().parent.name}_{name}"  # every run has a model_final
+    name = re.sub(r"[^\w.-]", "_", name).strip(".") or "untrained"
     if iteration is None and (found := re.search(r"_(\d{7,9})$", name)):
         iteration = int(found[1])
     folder = Path(settings.folder(), "eval", name)

@@ -18,6 +18,7 @@ from writers.checks import suggest
 from writers.config.parse import ConfigError
 from writers.examples import shapes
 from writers.integrations.detectron2 import WritersMixin, keep_evaluation
+from writers.notices import logger
 
 
 class Trainer(WritersMixin, DefaultTrainer):
@@ -65,6 +66,10 @@ def load_for_evaluation(model: Any, folder: str, weights: str, resume: bool) -> 
     checkpointer = DetectionCheckpointer(model, folder)
     if (resume or not weights) and checkpointer.has_checkpoint():
         weights = checkpointer.get_checkpoint_file()
+    if not weights:
+        logger.warning(f"{folder} has no checkpoint, and no weights are named: these are random.")
+    elif "://" not in weights and not os.path.isfile(weights.partition("?")[0]):
+        raise ConfigError(f"the weights {weights!r} are not a file")
     return weights, checkpointer.load(weights).get("iteration")
 
 

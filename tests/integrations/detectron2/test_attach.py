@@ -1,13 +1,15 @@
 """`attach`, and the settings that the mixin and the hook must honour or explain."""
 
 import itertools
+import json
 import logging
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
 import wandb
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode, LazyConfig, get_cfg
 from detectron2.engine import AMPTrainer, SimpleTrainer, hooks
 from detectron2.utils import events as theirs
 from omegaconf import OmegaConf
@@ -81,7 +83,7 @@ class OnCpuWithAMP(AMPTrainer):
         losses = self.model(next(self._data_loader_iter))
         self.optimizer.zero_grad()
         scaler = torch.amp.GradScaler("cpu")  # wherever it is kept
-        scaler.scale(sum(losses.values())).backward()
+        torch.autograd.backward(scaler.scale(sum(losses.values())))
         scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 0.01)
         scaler.step(self.optimizer)
@@ -89,7 +91,7 @@ class OnCpuWithAMP(AMPTrainer):
 
 
 def test_the_gradient_is_measured_before_clipping_and_unscaled(tmp_path):
-    backward, monitors = torch.Tensor.backward, {"NORM_PERIOD": 20, "HISTOGRAM_PERIOD": 20}
+    backward, monitors = torch.autograd.backward, {"NORM_PERIOD": 20, "HISTOGRAM_PERIOD": 20}
     clip = ["SOLVER.CLIP_GRADIENTS.ENABLED", True, "SOLVER.CLIP_GRADIENTS.CLIP_VALUE", 0.01]
     Trainer(
         make_cfg(tmp_path / "a", *clip, "SOLVER.BASE_LR", 0.0, "WRITERS.MONITORS", monitors)
@@ -99,7 +101,7 @@ def test_the_gradient_is_measured_before_clipping_and_unscaled(tmp_path):
     for shown in (read_tensorboard(tmp_path / name) for name in "ab"):
         assert shown.series("norm/gradient") == [(19, 2), (39, 2)]
         assert shown.histograms["gradient/weight", 19] == (1, 2, 2)
-    assert torch.Tensor.backward is backward
+    assert torch.autograd.backward is backward
 
 
 def test_a_base_class_keeps_its_own_writers_and_none_doubles(tmp_path, printed):
@@ -218,6 +220,26 @@ def test_a_projects_own_evaluation_disturbs_nothing(tmp_path):
     assert wandb_runs(kept)[0].info.run_id != "training"
     Trainer(make_cfg(tmp_path)).train()
     assert (tmp_path / "previous/1/eval/model_0000019").is_dir() and not kept.exists()
+
+
+def test_weights_of_one_name_from_two_runs_are_kept_apart(tmp_path):
+    cfg, results = lazy(tmp_path, backends="json"), {"area-small": 1, "Dice-wall": 2}
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (weights := tmp_path / name / "model_final.pth").write_text(name)
+        kept = keep_evaluation(cfg, results, weights)
+        assert kept == tmp_path / f"eval/{name}_model_final"
+    (table,) = read_run(kept).media().query("name == 'evaluation/per_class'").path
+    assert json.loads(Path(table).read_text())["rows"] == [["wall", 2]]
+
+
+def test_an_override_in_capitals_adds_to_a_lazyconfigs_section(tmp_path):
+    cfg = lazy(tmp_path, backends="json", monitors={"norm_period": 20, "system_period": 20})
+    LazyConfig.apply_overrides(cfg, ["WRITERS.MONITORS.NORM_PERIOD=10"])
+    attach(simple(), cfg).train(0, 40)
+    assert read_json(tmp_path).steps("norm/weight") == [9, 19, 29, 39]
+    assert read_json(tmp_path).steps("system/steps_per_sec") == [19, 39]
+    assert not wandb_runs(tmp_path)
 
 
 def test_a_projects_own_config_reads_our_keys_as_typed(tmp_path):

@@ -106,6 +106,7 @@ def test_the_validation_loss_is_of_the_same_batches_whatever_the_seed(tmp_path):
         "record",
     ]
     options += ["DATASETS.TEST", (), "WRITERS.MONITORS.DATASET", "scenes"]
+    options += ["SOLVER.LR_SCHEDULER_NAME", "WarmupMultiStepLR"]  # the cosine divides by the rate
     for end in (2, 4):
         seed_all_rng(end)
         trainer = make_trainer(tmp_path, "GeneralizedRCNN", *options, "SOLVER.MAX_ITER", end)
@@ -113,6 +114,31 @@ def test_the_validation_loss_is_of_the_same_batches_whatever_the_seed(tmp_path):
         trainer.train()
     losses = read_run(tmp_path).scalars("val/total_loss")
     assert list(losses.attempt) == [0, 0, 1, 1] and losses.value.nunique() == 1
+
+
+@pytest.mark.usefixtures("_scenes")
+@pytest.mark.parametrize("form", ["no file", "one file for all", "16 bits", "broken"])
+def test_a_projects_own_kind_of_data(tmp_path, form, warnings, request):
+    Image.fromarray(np.full((64, 64), 4000, np.uint16)).save(deep := str(tmp_path / "a.tif"))
+    files = {"one file for all": DatasetCatalog.get("scenes")[0]["file_name"], "16 bits": deep}
+    file = {"file_name": files[form]} if form in files else {}
+    box = {"bbox": [8, 8, 24, 24], "bbox_mode": 0}
+    outline = {"segmentation": [[8, 8, 24, 8, 24, 24]], "category_id": 0}
+    records = [file | {"annotations": [box | outline, box | {"category_id": n}]} for n in (0, 1)]
+    DatasetCatalog.register("own", lambda: 1 / 0 if form == "broken" else records)
+    request.addfinalizer(lambda: DatasetCatalog.remove("own"))
+    options = ["DATASETS.TEST", (), "WRITERS.MONITORS.DATASET", "own", "WRITERS.BACKENDS", "record"]
+    trainer = make_trainer(tmp_path / "run", "GeneralizedRCNN", *options)
+    image = torch.arange(64.0).expand(3, 64, 64)
+    trainer.build_test_loader = lambda cfg, name: [[file | {"image": image}] for _ in records]
+    trainer.train()
+    if form == "broken":
+        assert trainer.iter == 4 and len(warnings) == 1 and "ZeroDivisionError" in warnings[0]
+        return
+    for number in (0, 1):
+        truth = recorded_layers(tmp_path / "run", f"predictions/instances_{number}")[1]["truth"]
+        assert [each["id"] for each in truth["boxes"]] == [0, number]
+    assert np.asarray(Image.open(read_run(tmp_path / "run").media().path[0])).std() > 10
 
 
 def test_panoptic_truth_from_its_own_file(tmp_path):

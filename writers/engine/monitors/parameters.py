@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -45,9 +45,9 @@ class Parameters(HookBase):
         )
         if self._wants_norms or self._wants_histograms:
             self._scaler, wrap = None, self._unwrap.enter_context
-            wrap(_after_each_call(torch.Tensor, "backward", lambda _: self._take_gradients()))
+            wrap(_after_each_call(torch.autograd, "backward", lambda *_: self._take_gradients()))
             for kind in _scaler_classes():
-                wrap(_after_each_call(kind, "scale", partial(setattr, self, "_scaler")))
+                wrap(_after_each_call(kind, "scale", self._note_scaler))
 
     def after_step(self) -> None:
         self._unwrap.close()
@@ -63,6 +63,9 @@ class Parameters(HookBase):
 
     def after_train(self) -> None:
         self._unwrap.close()
+
+    def _note_scaler(self, scaler: Any, *_: Any) -> None:
+        self._scaler = scaler
 
     def _trained(self) -> dict[str, Any]:
         return {n: p for n, p in bare_model(self.trainer).named_parameters() if p.requires_grad}
@@ -100,22 +103,28 @@ def _scaler_classes() -> list[type]:
 
 
 @contextmanager
-def _after_each_call(kind: type, name: str, then: Callable[[Any], None]) -> Iterator[None]:
-    """Of a method, on this thread. `then` gets the object."""
-    method, thread = getattr(kind, name), threading.current_thread()
+def _after_each_call(owner: Any, name: str, then: Callable[..., None]) -> Iterator[None]:
+    """Of the outermost calls on this thread: activation checkpointing nests `backward`."""
+    function, thread, depth = getattr(owner, name), threading.current_thread(), 0
 
-    @wraps(method)
-    def call_and_then(self: Any, *arguments: Any, **options: Any) -> Any:
-        result = method(self, *arguments, **options)
-        if threading.current_thread() is thread:
-            then(self)
+    @wraps(function)
+    def call_and_then(*arguments: Any, **options: Any) -> Any:
+        nonlocal depth
+        if depth or threading.current_thread() is not thread:
+            return function(*arguments, **options)
+        depth += 1
+        try:
+            result = function(*arguments, **options)
+        finally:
+            depth -= 1
+        then(*arguments)
         return result
 
-    setattr(kind, name, call_and_then)
+    setattr(owner, name, call_and_then)
     try:
         yield
     finally:
-        setattr(kind, name, method)
+        setattr(owner, name, function)
 
 
 def _put_norm(storage: Any, name: str, norm: torch.Tensor, is_sharded: bool) -> None:

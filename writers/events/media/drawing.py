@@ -1,6 +1,9 @@
 """An image with its layers drawn in, for back ends that can only show pixels."""
 
-from typing import TYPE_CHECKING
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +17,13 @@ if TYPE_CHECKING:
 
 _LEGIBLE = 256  # a smaller picture is enlarged, or its labels would hide it
 _TITLE, _GAP, _LINE = 16, 4, 11
+_UNDRAWN = re.compile(r"[^\0-\u052f\u1e00-\u2027]")  # the font has Latin, Greek and Cyrillic
 _SMALLEST_NAMED = 0.004  # the share of the picture that a region needs for its name
 
 
 def draw(image: "Image", info: Info) -> "Image":
     """Named layers stand side by side, each on a copy of the image and under its name."""
-    from PIL import Image, ImageDraw
+    from PIL import Image
 
     layers = overlays.layers_of(info)
     if not layers.keys() - {""}:
@@ -30,13 +34,11 @@ def draw(image: "Image", info: Info) -> "Image":
     for place, (name, layer) in enumerate(layers.items()):
         left = place * (width + _GAP)
         sheet.paste(_with_layer(image, layer, scale, True), (left, _TITLE))
-        ImageDraw.Draw(sheet).text((left + 2, 2), _printable(name), "black")
+        _pen(sheet).text((left + 2, 2), _printable(name), "black")
     return sheet
 
 
 def _with_layer(image: "Image", layer: Info, scale: int, names_regions: bool) -> "Image":
-    from PIL import ImageDraw
-
     picture = np.asarray(image.convert("RGB")).repeat(scale, 0).repeat(scale, 1)
     captions: list[tuple[float, float, str]] = []
     if "mask" in layer:
@@ -46,13 +48,13 @@ def _with_layer(image: "Image", layer: Info, scale: int, names_regions: bool) ->
         if names_regions and not layer.get("boxes"):
             captions += _region_names(numbers, classes)
     drawn = pixels.to_pil(picture)
-    pen = ImageDraw.Draw(drawn)
+    pen = _pen(drawn)
     for box in sorted(layer.get("boxes", ()), key=lambda box: box["score"] or 0):
         corners = np.clip(np.multiply(box["corners"], scale), -1, max(drawn.size)).reshape(2, 2)
         (left, top), (right, bottom) = np.sort(corners, axis=0).tolist()
-        colour, thickness = overlays.box_class(box).colour, max(drawn.size) // 400 + 1
-        pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
-        captions.append((left + 2, top, overlays.box_caption(box)))
+        kind, thickness = overlays.box_class(box), max(drawn.size) // 400 + 1
+        pen.rectangle((left, top, right, bottom), outline=kind.colour, width=thickness)
+        captions.append((left + 2, top, overlays.box_caption(box | {"label": _name(kind)})))
     _write(pen, captions, drawn.size)
     return drawn
 
@@ -98,10 +100,25 @@ def _region_names(numbers: np.ndarray, classes: dict[int, Class]) -> list[tuple[
             region = numbers == number
             row = int(np.searchsorted(region.sum(1).cumsum(), sizes[number] / 2))
             columns = np.flatnonzero(region[row])
-            found.append((columns[len(columns) // 2] - 3.0 * len(kind.name), row - 5.0, kind.name))
+            name = _name(kind)
+            found.append((columns[len(columns) // 2] - 3.0 * len(name), row - 5.0, name))
     return found
 
 
+def _pen(image: "Image") -> "ImageDraw":
+    """With matplotlib's font, since Pillow's own has only ASCII."""
+    from PIL import ImageDraw, ImageFont
+
+    package: Any = find_spec("matplotlib")  # which takes long to import
+    file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    pen = ImageDraw.Draw(image)
+    pen.font = ImageFont.truetype(str(file), 10)
+    return pen
+
+
+def _name(kind: Class) -> str:
+    return f"#{kind.id}" if kind.id is not None and _UNDRAWN.search(kind.name) else kind.name
+
+
 def _printable(text: str) -> str:
-    """Pillow's built-in font has Latin-1 and little more, and older releases raise for the rest."""
-    return " ".join(text.split()).encode("latin-1", "replace").decode("latin-1")
+    return _UNDRAWN.sub(lambda found: ascii(found[0])[1:-1], " ".join(text.split()))

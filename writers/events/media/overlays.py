@@ -26,7 +26,7 @@ _FIELDS = {  # of detectron2's `Instances`
 }
 
 
-def _as_dict(given: Any, main: str, size: Size) -> Mapping[str, Any]:
+def _as_dict(given: Any, main: str, size: Size, what: str = "") -> Mapping[str, Any]:
     """`given` may also be `Instances`, or just what belongs under the key `main`."""
     if hasattr(given, "get_fields"):
         if (theirs := tuple(given.image_size)) != size:
@@ -39,7 +39,7 @@ def _as_dict(given: Any, main: str, size: Size) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         return {main: given}
     for key in given:
-        one_of(main, key, _FIELDS)
+        one_of(what or main, key, _FIELDS)
     return given
 
 
@@ -164,7 +164,7 @@ def _filled(polygons: list[np.ndarray], size: Size) -> np.ndarray:
 
 def overlays_of(layer: Any, size: Size, naming: Naming) -> list[Boxes | Masks]:
     """`layer` is a dict, `Instances`, or just its masks."""
-    parts = _as_dict(layer, "masks", size)
+    parts = _as_dict(layer, "masks", size, "its keys")
     kinds: dict[str, Any] = {"boxes": Boxes, "masks": Masks}
     found = [kind(parts, size, naming) for key, kind in kinds.items() if parts.get(key) is not None]
     if not found and any(value is not None and len(value) for value in parts.values()):

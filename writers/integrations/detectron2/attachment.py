@@ -116,7 +116,7 @@ class Attachment:
         trainer, on = self._trainer, settings.monitors
         held_out = partial(HeldOut, trainer, self.cfg, settings)
         monitors: list[Any] = monitors_from(settings, lambda: held_out().labelled_loader())
-        if on.PREDICTION_PERIOD and get_rank() == 0:
+        if on.PREDICTION_PERIOD:
             monitors.append(Predictions(on, held_out()))
         others, first = trainer._hooks, (their_hooks.IterationTimer, their_hooks.LRScheduler)
         trainer._hooks = []

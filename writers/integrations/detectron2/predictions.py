@@ -1,5 +1,7 @@
 """The monitor that shows a few held-out images with the truth and the model's prediction."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -12,11 +14,28 @@ from writers.events.storage import buffer_of
 from writers.integrations.detectron2 import tasks
 from writers.integrations.detectron2.held_out import HeldOut
 from writers.notices import describe
+from writers.process import get_rank
 
 
 class _Sample(NamedTuple):
     inputs: dict[str, Any]  # for the model
     truth: tasks.Truth
+
+
+def _with_their_truth(inputs: Iterable[Any], records: Any, metadata: Any) -> Iterator[_Sample]:
+    """A mapper drops the labels. Each input takes the first unused record that it agrees with."""
+    used: set[int] = set()
+    for each in inputs:
+        keys = each.keys() & {"image_id", "file_name"}
+        for place, record in enumerate(records):
+            if place not in used and all(record.get(k, each[k]) == each[k] for k in keys):
+                break
+        else:
+            raise LookupError("an input of the test loader is not in its data set")
+        used.add(place)
+        truth = tasks.Truth(record, metadata, each.get("image"))
+        height, width = truth.picture.shape[1:]  # a model scales its outputs to these
+        yield _Sample(each | {"height": height, "width": width}, truth)
 
 
 class Predictions(HookBase):
@@ -28,42 +47,42 @@ class Predictions(HookBase):
         self._samples: list[_Sample] = []
 
     def before_train(self) -> None:
-        """Read the first images of the test loader, and their labels, once."""
-        name = self._held_out.names[0]
-        with seeded_apart(bare_model(self.trainer)):
-            batches = self._held_out.test_loader()
-            inputs = list(islice(chain.from_iterable(batches), self._count))
-            records = {each["file_name"]: each for each in DatasetCatalog.get(name)}
-        self._samples = []
-        for each in inputs:
-            truth = tasks.Truth(records[each["file_name"]], MetadataCatalog.get(name))
-            height, width = truth.picture.shape[1:]  # a model scales its outputs to these
-            self._samples.append(_Sample(each | {"height": height, "width": width}, truth))
+        """Read the first images of the test loader, and their labels, once.
+
+        Every rank makes the loader, since a data set may wait for them all as it loads.
+        """
+        name, self._samples = self._held_out.names[0], []
+        with self._only_warning(), seeded_apart(bare_model(self.trainer)):
+            batches, records = self._held_out.test_loader(), DatasetCatalog.get(name)
+            if get_rank() == 0:
+                inputs = islice(chain.from_iterable(batches), self._count)
+                self._samples = list(_with_their_truth(inputs, records, MetadataCatalog.get(name)))
 
     def after_step(self) -> None:
-        if not ends_period(self.trainer, self._period):
+        if get_rank() != 0 or not ends_period(self.trainer, self._period):
             return
         storage, model = self.trainer.storage, bare_model(self.trainer)
-        warn_once = buffer_of(storage).notices.warn_once
-        try:
+        with self._only_warning():
             with leaving_no_trace(model, storage):
                 model.eval()
                 shown = [self._predict(model, sample) for sample in self._samples]
+            if not any(shown):
+                raise ValueError(
+                    "WRITERS.MONITORS.PREDICTION_PERIOD needs held-out images, and a model that "
+                    "returns 'instances', 'sem_seg' or 'panoptic_seg'"
+                )
             for number, (sample, found) in enumerate(zip(self._samples, shown, strict=True)):
                 for task, options in found.items():
                     name, truth = f"predictions/{task}_{number}", sample.truth
                     storage.put_image(name, truth.picture, truth.caption, **options)
+
+    @contextmanager
+    def _only_warning(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
-            warn_once(
-                "predictions", f"No predictions are shown; training goes on. {describe(error)}"
-            )
-        else:
-            if not any(shown):
-                warn_once(
-                    "predictions",
-                    "WRITERS.MONITORS.PREDICTION_PERIOD shows nothing: it needs held-out images, "
-                    "and a model that returns 'instances', 'sem_seg' or 'panoptic_seg'.",
-                )
+            message = f"No predictions are shown; training goes on. {describe(error)}"
+            buffer_of(self.trainer.storage).notices.warn_once("predictions", message)
 
     def _predict(self, model: Any, sample: _Sample) -> dict[str, dict[str, Any]]:
         inputs = {k: v.clone() if hasattr(v, "clone") else v for k, v in sample.inputs.items()}

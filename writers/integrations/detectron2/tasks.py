@@ -2,6 +2,7 @@
 
 import copy
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ _MAX_INSTANCES = 50
 
 
 class Truth:
-    """One record of a data set, at the size at which it is shown."""
+    """One record of a data set, at the size at which it is shown. `mapped` is the model's input."""
 
-    def __init__(self, record: dict[str, Any], metadata: Any) -> None:
-        self._record, self.caption = record, os.path.basename(record["file_name"])
+    def __init__(self, record: dict[str, Any], metadata: Any, mapped: Any = None) -> None:
+        self._record, self.caption = record, os.path.basename(record.get("file_name", ""))
         self.things: list[str] = list(metadata.get("thing_classes") or ())
         self.stuff: list[str] = list(metadata.get("stuff_classes") or ())
         self.ignored: int = metadata.get("ignore_label", 255)
@@ -32,7 +33,7 @@ class Truth:
         self.classes = self.stuff if is_one_list else [*self.things, *self.stuff]
         if is_one_list and max(self.thing_ids, default=0) >= len(self.things):
             self.things = self.stuff  # ADE20K's things are scattered among its stuff
-        image = detection_utils.read_image(record["file_name"], "RGB")
+        image = _picture(record, mapped)
         scale = min(_MAX_SIDE / max(image.shape[:2]), 1)
         self._size = height, width = [max(round(side * scale), 1) for side in image.shape[:2]]
         self._resize = ResizeTransform(*image.shape[:2], height, width)
@@ -44,14 +45,14 @@ class Truth:
         if "annotations" not in self._record:
             return None
         size, resize = tuple(self._size), TransformList([self._resize])
+        listed = [each for each in self._record["annotations"] if not each.get("iscrowd")]
+        keys = ["bbox", "bbox_mode", "category_id"]
+        keys += ["segmentation"] * all(each.get("segmentation") for each in listed)
         objects = [
             detection_utils.transform_instance_annotations(
-                {key: copy.deepcopy(value) for key, value in each.items() if key != "keypoints"},
-                resize,
-                size,
+                {key: copy.deepcopy(each[key]) for key in keys}, resize, size
             )
-            for each in self._record["annotations"]
-            if not each.get("iscrowd")
+            for each in listed
         ]
         found = detection_utils.annotations_to_instances(objects, size, "bitmask")
         masks = found.gt_masks.tensor if found.has("gt_masks") else None
@@ -89,6 +90,18 @@ class Truth:
             for shown, side in zip(self._size, values.shape, strict=False)
         )
         return values[rows[:, None], columns]
+
+
+def _picture(record: dict[str, Any], mapped: Any) -> np.ndarray:
+    """The file, if that is an 8-bit picture. Else the input's first channels, over their range."""
+    with suppress(KeyError, OSError), PathManager.open(record["file_name"], "rb") as opened:
+        if not Image.open(opened).mode.startswith(("I", "F")):
+            return detection_utils.read_image(record["file_name"], "RGB")
+    values = torch.as_tensor(mapped).float().nan_to_num()
+    values = values[:3] if len(values) >= 3 else values[[0] * 3]
+    values = 255 * (values - values.min()) / (values.max() - values.min()).clamp(1e-12)
+    size = record.get("height", values.shape[1]), record.get("width", values.shape[2])
+    return torch.nn.functional.interpolate(values[None], size)[0].permute(1, 2, 0).byte().numpy()
 
 
 def compare(truth: Truth, output: dict[str, Any], min_score: float) -> dict[str, dict[str, Any]]:
