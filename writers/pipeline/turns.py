@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-_TURN_S, _WRITES_FOR_A_TURN, _MAX_TURNS = 60e-6, 64, 8
+_TURN_S, _WRITES_FOR_A_TURN, _MAX_TURNS = 60e-6, 64, 64
 _TURNS_AT_ONCE = 32  # each time that the lock changes hands costs more than one short turn
 
 
@@ -25,8 +25,8 @@ class Turns:
             self._clock = time.pthread_getcpuclockid(threading.get_ident())
 
     def give(self, handed: int, done: int, writes_each: int) -> None:
-        """After a write. A worker that is far behind gets up to 0.5 ms for each."""
-        self._owed += min((handed - done) * writes_each // _WRITES_FOR_A_TURN, _MAX_TURNS)
+        """After a write. The turns grow with the square of a worker's lag, up to 4 ms a write."""
+        self._owed += min(((handed - done) * writes_each // _WRITES_FOR_A_TURN) ** 2, _MAX_TURNS)
         if self._owed >= _TURNS_AT_ONCE:
             owed, self._owed = self._owed, 0
             if done != self._stuck_at and not self.stand_back(owed * _TURN_S):
