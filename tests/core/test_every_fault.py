@@ -147,6 +147,8 @@ def test_every_event_is_delivered_once_or_reported(
     before, tmp_path, monkeypatch, warnings, start, thread, for_good
 ):
     monkeypatch.setattr("writers.pipeline.retry._FIRST_DELAY_S", 0.0002)
+    if for_good:
+        monkeypatch.setattr("writers.files._PATIENCE_S", 0.02)
     folder = tmp_path / "run"
     history = [(0, 4, 1), (4, 6, 2), (6, 12, 3)] if start else [(0, 12, 3)]
     count = trial(before, folder, start, monkeypatch, warnings)[0].counts[thread]
