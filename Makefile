@@ -12,6 +12,7 @@ conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on th
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
+TRAINER_TESTS := tests/ranks $(wildcard tests/integrations/test_*.py)
 NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
 
 # Python 3.10 with the lowest release of each dependency, the extras' too.
@@ -20,13 +21,16 @@ FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.tom
 # What those releases need, and don't ask for.
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1'
 
-.PHONY: train test test-faults test-services lint train-detectron2 test-detectron2 test-package test-lowest benchmark
+.PHONY: train test test-trainers test-faults test-services lint train-detectron2 test-detectron2 test-package test-lowest benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) $(ARGS)
+	$(BIN)/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) $(TRAINER_TESTS:%=--ignore %) $(ARGS)
+
+test-trainers: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 $(TRAINER_TESTS) $(ARGS)
 
 test-faults: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(FAULT_TESTS) $(ARGS)

@@ -28,7 +28,7 @@ def comparable(value):
         from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
         return HParamsPluginData.FromString(metadata.plugin_data.content)
-    return tensor, metadata.plugin_data.content
+    return tensor.SerializeToString(), metadata.plugin_data.content  # as bytes, NaN equals NaN
 
 
 def contents(folder):
@@ -71,7 +71,6 @@ def hparams(w):
 
 def images(w):
     w.add_image("float", torch.rand(3, 5, 7), 1)
-    w.add_image("bright", torch.rand(3, 5, 7) * 3 - 1, 1)
     w.add_image("grey", torch.rand(1, 5, 7), 1)
     w.add_image("flat", torch.rand(5, 7).numpy(), 2, dataformats="HW")
     w.add_image("bytes", torch.randint(255, (5, 7, 4), dtype=torch.uint8), 3, 9.0, "HWC")
@@ -79,6 +78,10 @@ def images(w):
     w.add_images("few", torch.rand(3, 4, 5, 1), 4, dataformats="NHWC")
     w.add_image("twice", torch.rand(3, 2, 2), 5)
     w.add_image("twice", torch.rand(3, 2, 2), 5)
+
+
+def bright_images(w):
+    w.add_image("bright", torch.rand(3, 5, 7) * 3 - 1, 1)
 
 
 def boxes(w):
@@ -124,6 +127,7 @@ def both(tmp_path, calls):
     "calls",
     [
         *(scalars, hparams, images, boxes, figures, histograms, others),
+        pytest.param(bright_images, marks=needs("torch", "2.1", "clipping of pixels")),
         pytest.param(tensors, marks=needs("torch", "2.1", "add_tensor")),
     ],
 )

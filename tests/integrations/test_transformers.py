@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from tests.support.readers import read_json, read_tensorboard, read_wandb, wandb_runs
+from tests.support.versions import needs
 from writers import read_run
 from writers.integrations.transformers import WritersCallback
 
@@ -72,6 +73,7 @@ def test_a_baseline_training_and_a_prediction_are_one_named_run(tmp_path):
     assert {"width": 7, "max_steps": 20}.items() <= runs[1].config.items()
 
 
+@needs("transformers", "4.32", "folders that it keeps back")
 def test_push_to_hub_would_upload_none_of_the_logs(tmp_path):
     from huggingface_hub.utils import filter_repo_objects
 

@@ -23,6 +23,17 @@ def _wandb(folder, window_size=20, rules=()):
     return writers.WandbWriter(window_size, rules, dir=folder)
 
 
+def _in_mlflow(name):
+    from mlflow import MlflowException
+    from mlflow.utils.validation import _validate_metric_name
+
+    try:
+        _validate_metric_name("a:b")
+    except MlflowException:  # older releases take no colon
+        name = name.replace(":", "_")
+    return name.replace(";", "_")
+
+
 def _mlflow(folder, window_size=20, rules=None):
     return writers.MLflowWriter(window_size, rules, readers.mlflow_store(), "tests", dir=folder)
 
@@ -31,5 +42,5 @@ BACKENDS = {
     "json": Backend(_json, readers.read_json, False),
     "tensorboard": Backend(writers.TensorboardWriter, readers.read_tensorboard, True),
     "wandb": Backend(_wandb, readers.read_wandb, True),
-    "mlflow": Backend(_mlflow, readers.read_mlflow, True, lambda name: name.replace(";", "_")),
+    "mlflow": Backend(_mlflow, readers.read_mlflow, True, _in_mlflow),
 }

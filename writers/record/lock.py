@@ -164,19 +164,19 @@ class _Claim:
         self._path.write_text(json.dumps(self._me | {"signed": time.time()}))
 
     def _keep_signing(self) -> None:
-        first, last_look = None, time.time()
+        first, last_look, has_been_away = None, time.time(), False
         while not self._has_ended.wait(_SIGN_EVERY_S):
             with self._signing, suppress(Exception):
                 if self._has_ended.is_set():
                     return
                 rival, was_away = self._rival(), time.time() - last_look > _WATCH_S
-                last_look = time.time()
+                last_look, has_been_away = time.time(), has_been_away or was_away
                 if was_away and self._read() is None:  # the taker has come and gone
                     logger.warning(
                         f"{self._run} has been used by another process, while this one gave no "
                         "sign of life. Stop this one, or their logs will mix."
                     )
-                if rival and first not in (None, rival):
+                if rival and (has_been_away or first not in (None, rival)):
                     logger.warning(
                         f"{self._run} has been taken by {_describe(rival)}, while this process "
                         "gave no sign of life. Stop one of the two, or their logs will mix."
