@@ -12,7 +12,8 @@ conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on th
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
-TRAINER_TESTS := tests/ranks $(wildcard tests/integrations/test_*.py)
+TRAINER_TESTS := tests/ranks tests/cli/test_train.py tests/events/test_pytorch.py \
+	$(wildcard tests/integrations/test_*.py)
 NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
 
 # Python 3.10 with the lowest release of each dependency, the extras' too.
