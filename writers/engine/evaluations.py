@@ -13,7 +13,6 @@ from typing import Any
 from writers.config.open_run import start_without_console
 from writers.config.settings import Settings
 from writers.config.wandb import folder_name, own_name
-from writers.events.names import flatten
 from writers.events.storage import EventStorage
 from writers.files import PathLike, find
 from writers.process import get_rank
@@ -79,7 +78,7 @@ def keep_evaluation(
     options = {"cfg": cfg, "backends": [*filter(settings.uses, wanted), "record"]}
     with start_without_console(folder, {}, None, options, apart, is_training=False) as run:
         facts = {"weights": str(weights), "iteration": iteration, "sha256": _checksum(path)}
-        run.log(flatten(results or {}, "/"), iteration or 0)
+        run.log(results or {}, iteration or 0)
         run.put_hparams({"evaluated": facts})
         put_class_table(run, results)
     print(f"The results are kept in {folder}")

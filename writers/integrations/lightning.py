@@ -11,6 +11,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from writers.config.forms import as_mapping
+from writers.events.media.pixels import read_picture
 from writers.events.media.table import as_table
 from writers.events.storage import EventStorage, check_step
 from writers.files import PathLike
@@ -158,12 +159,7 @@ def _is_called_by_fabric() -> bool:
 
 
 def _picture(image: Any) -> Any:
-    if not isinstance(image, str | os.PathLike):
-        return image
-    import PIL.Image
-
-    with PIL.Image.open(image) as file:
-        return file.copy()
+    return read_picture(image) if isinstance(image, str | os.PathLike) else image
 
 
 class _Follower(Callback):

@@ -31,10 +31,11 @@ def draw(image: "Image", info: Info) -> "Image":
     scale = max(_LEGIBLE // max(image.size), 1)
     width, height = image.width * scale, image.height * scale
     sheet = Image.new("RGB", (len(layers) * (width + _GAP) - _GAP, height + _TITLE), "white")
+    pen = _pen(sheet)
     for place, (name, layer) in enumerate(layers.items()):
         left = place * (width + _GAP)
         sheet.paste(_with_layer(image, layer, scale, True), (left, _TITLE))
-        _pen(sheet).text((left + 2, 2), _printable(name), "black")
+        pen.text((left + 2, 2), _printable(name), "black")
     return sheet
 
 

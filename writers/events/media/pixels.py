@@ -85,6 +85,14 @@ def open_picture(data: bytes) -> "Image":
     return Image.open(io.BytesIO(data))
 
 
+def read_picture(path: Any) -> "Image":
+    """Read now, since the file may change before it is encoded."""
+    from PIL import Image
+
+    with Image.open(path) as file:
+        return file.copy()
+
+
 def tile(images: Sequence["Image"], row: int = 8) -> "Image":
     """One picture of several, in rows of `row` or a square, whichever is wider."""
     from PIL import Image

@@ -15,7 +15,7 @@ import wandb
 from writers.events.media import audio, computed, video
 from writers.events.media.bins import Bins
 from writers.events.media.figure import Figure
-from writers.events.media.pixels import is_pil, open_picture
+from writers.events.media.pixels import is_pil, open_picture, read_picture
 from writers.events.media.text import take_cell
 from writers.events.snapshots import is_a, is_tensor, numeric
 from writers.events.storage import EventStorage, put_content
@@ -154,10 +154,7 @@ def _image(
     if isinstance(data, _Figure):
         return _captioned(caption, computed.IMAGE, data.encode)
     if _is_path(data) and os.path.isfile(data):
-        import PIL.Image
-
-        with PIL.Image.open(data) as file:
-            data = file.copy()
+        data = read_picture(data)
     if not (is_pil(data) or is_tensor(data) or isinstance(data, np.ndarray | list)):
         return None
     if isinstance(data, np.ndarray) and data.ndim > 2 and data.shape[-1] in (1, 3, 4):

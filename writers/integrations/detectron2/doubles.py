@@ -26,9 +26,9 @@ def without_doubles(others: Sequence[Any], ours: Sequence[Any], all_defaults: bo
         taken |= {"console", home.resolve(), (home / "metrics.json").resolve()}
     kept = []
     for writer in others:
-        if _place(writer) in taken:
+        if (place := _place(writer)) in taken:
             logger.info(f"{type(writer).__name__} is retired: WRITERS.BACKENDS takes its place.")
-            if isinstance(writer, WandbWriter) or _place(writer) != "wandb":
+            if isinstance(writer, WandbWriter) or place != "wandb":
                 writer.close()  # a project's W&B writer would finish the run that ours logs to
         else:
             kept.append(writer)

@@ -6,15 +6,14 @@ from contextlib import contextmanager
 
 from writers.config.build import folder_of
 from writers.config.settings import Settings
+from writers.config.wandb import home_of
 from writers.engine.evaluations import kept_evaluations
-from writers.files import is_url
 from writers.notices import logger
 from writers.run.folder import Folder
 
 
 def folder_for(settings: Settings) -> Folder | None:
-    is_local = settings.output_dir and not is_url(settings.folder())
-    return folder_of(settings, (), kept_evaluations) if is_local else None
+    return folder_of(settings, (), kept_evaluations) if home_of(settings) else None
 
 
 class _Forward(logging.Handler):
