@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from writers import engine as engine
     from writers import frontends as frontends
-    from writers.analysis.read import read_run
+    from writers.analysis.read import read_run, read_runs
     from writers.compat.background import BackgroundWriter
     from writers.compat.printer import CommonMetricPrinter
     from writers.compat.writer import EventWriter
@@ -54,13 +54,14 @@ __all__ = [
     "has_event_storage",
     "open_run",
     "read_run",
+    "read_runs",
     "setup_wandb",
 ]
 
 
 # Each is imported at its first use, so that a program loads only what it needs.
 _MODULES = {
-    "analysis.read": "read_run",
+    "analysis.read": "read_run read_runs",
     "compat.background": "BackgroundWriter",
     "compat.printer": "CommonMetricPrinter",
     "compat.writer": "EventWriter",

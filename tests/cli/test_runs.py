@@ -1,5 +1,6 @@
 """show, plot, export and sync."""
 
+import argparse
 import csv
 import math
 
@@ -11,7 +12,7 @@ from tests.support.loops import train
 from tests.support.processes import run_python
 from tests.support.readers import json_rows, read_tensorboard
 from writers import open_run, read_run
-from writers.cli import curves, plot
+from writers.cli import plot
 from writers.cli.main import main
 
 OLD = """\
@@ -34,6 +35,11 @@ def old(tmp_path):
 
 def writers(*words):
     main([str(word) for word in words])
+
+
+def drawn(*words):
+    plot.add_arguments(parser := argparse.ArgumentParser())
+    return plot.figure(parser.parse_args([*map(str, words), "-o", "a.png"]))
 
 
 def test_an_old_folder_reads_as_one_history(old, warnings):
@@ -69,11 +75,15 @@ def test_plot_hides_no_spike_and_marks_resumes(old, tmp_path):
             for step in range(start, stop):
                 storage.put_scalar("$loss^$", 1000.0 if step == 1234 else 1.0)
                 storage.step()
-    figure = plot.draw(*curves.load([str(tmp_path / "_run")], None))
+    figure = drawn(tmp_path / "_run")
     (chart,) = figure.axes
     assert chart.collections[0].get_paths()[0].vertices[:, 1].max() == 1000
     assert list(chart.lines[-1].get_xdata()) == [2000, 2000]
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_run", "resume"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        "_run",
+        "resume",
+        "off the chart",
+    ]
     writers("plot", old, tmp_path / "_run", "-m", "*loss*", "-m", "*/APs", "-o", tmp_path / "a.png")
     assert PIL.Image.open(tmp_path / "a.png").width > 1000
 

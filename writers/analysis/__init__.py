@@ -1,1 +1,1 @@
-"""Reading stored runs, for `read_run` and the commands."""
+"""Reading stored runs: the numbers for `read_run`, the commands, the viewer and the report."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from writers.analysis.configs import load_yaml
 from writers.events.names import flatten
 from writers.record import layout
 from writers.record.facts import read_facts
@@ -25,6 +26,7 @@ _SILENT_S = 120  # an attempt gives a sign of life every 30 s
 
 
 def describe_attempts(run: Path) -> list[dict[str, Any]]:
+    """A config is still its YAML, which `parsed` reads."""
     rows, numbers = [], layout.attempt_numbers(run)
     for number in numbers:
         if (facts := read_facts(run, number)).get("inherited"):
@@ -35,7 +37,7 @@ def describe_attempts(run: Path) -> list[dict[str, Any]]:
         row = {key: facts.get(key) for key in ATTEMPT_COLUMNS} | git
         row |= {"attempt": number, "status": status}
         if facts:
-            row["command"], row["config"] = shlex.join(facts.get("command", ())), _config(facts)
+            row["command"] = shlex.join(facts.get("command", ()))
             row["ended"] = None if status == "running" else facts.get("alive")
         elif layout.attempt_file(run, number).exists():
             row["start_iter"] = RecordedAttempt(run, number).start_iter
@@ -50,9 +52,9 @@ def _is_alive(facts: dict[str, Any]) -> bool:
     return born is not None and born < facts.get("started", 0) + 2  # or its id was used again
 
 
-def _config(facts: dict[str, Any]) -> Any:
+def parsed(config: str | None) -> Any:
     with suppress(yaml.YAMLError):
-        return yaml.safe_load(facts.get("config") or "")
+        return load_yaml(config or "")
     return None
 
 
@@ -61,7 +63,8 @@ def with_hparams(config: dict[str, Any], run: Path) -> dict[str, Any]:
     newest = flatten(config, ".")
     for number in layout.attempt_numbers(run):
         hparams = _hparams(run, number)
-        then = flatten(_config(read_facts(run, number)) or newest, ".") if hparams else {}
+        then = parsed(read_facts(run, number).get("config")) if hparams else None
+        then = flatten(then, ".") if then else newest
         for name, value in hparams.items():
             if name in newest and then.get(name) != newest[name]:
                 continue  # a later attempt's config has changed it

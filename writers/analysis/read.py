@@ -1,85 +1,76 @@
-"""`read_run`."""
+"""`read_run` and `read_runs`."""
 
-from functools import cache, cached_property, partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-import yaml
+import pandas as pd
 
-from writers.analysis.attempts import ATTEMPT_COLUMNS, describe_attempts, with_hparams
-from writers.events.names import matches
-from writers.events.scalars import join
+from writers.analysis import frames
+from writers.analysis.attempts import ATTEMPT_COLUMNS, parsed
+from writers.analysis.find import Finder, one_run
+from writers.analysis.stored_run import StoredRun
+from writers.analysis.sweep import Sweep
 from writers.files import PathLike
 from writers.record import layout
-from writers.run.folder import saved_config
-from writers.sources import Source, metrics_file, open_source
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def read_run(path: PathLike) -> "RecordedRun":
-    """Open a run's folder: finished, live or killed, or one with detectron2's ``metrics.json``.
+    """Open a run's folder or log: finished, live or killed, and ours or another tool's.
 
-    Its `scalars` and `media` are DataFrames::
+    Its `scalars`, `curves` and `media` are DataFrames::
 
         >>> read_run("output/run").scalars("val/*")
                    name  step  value  wall_time  attempt
         0  val/accuracy    99  0.942  1.766e+09        0
         1  val/accuracy   199  0.975  1.766e+09        1
     """
-    return RecordedRun(Path(path).expanduser())
+    return RecordedRun(one_run(path))
+
+
+def read_runs(path: PathLike) -> "RecordedRuns":
+    """Open every run under a folder, whoever logged it::
+
+    >>> read_runs("output/sweep").table("val/accuracy")
+      run    status  step  SOLVER.BASE_LR  val/accuracy  val/accuracy:best
+    0   a  finished   599            0.05         0.975              0.981
+    1   b   running   219            0.01         0.914              0.914
+    """
+    return RecordedRuns(path)
 
 
 class RecordedRun:
-    """Each call reads the folder anew. Damage is left out, with a warning."""
+    """Each call takes in what is new in the folder. Damage is left out, with a warning."""
 
-    def __init__(self, path: Path) -> None:
-        is_inside = path.is_file() or (path / "manifest.json").exists()
-        self.path = path.parent if is_inside else path
-        self._metrics = path if path.is_file() else metrics_file.in_folder(self.path)
-        layout.refuse_newer(self.path)
-        if not layout.record_folder(self.path).is_dir() and not self._metrics.is_file():
-            raise layout.RecordError(f"{path} is not a run: it has no record/ and no metrics.json")
+    def __init__(self, run: StoredRun) -> None:
+        self.path: Path = run.folder
+        self._run = run
 
-    def scalars(self, pattern: str = "*", superseded: bool = False) -> "pd.DataFrame":
+    def scalars(self, pattern: str = "*", superseded: bool = False) -> pd.DataFrame:
         """``name, step, value, wall_time, attempt`` of the names that match a glob, in step order.
 
         `superseded` adds the values that a resume replaced.
         """
-        import pandas as pd
+        return frames.frame([frames.scalars(self._run.refresh(), [pattern], superseded)])
 
-        found = source_of(self).scalars(cache(partial(matches, pattern=pattern)), superseded)
-        attempts = np.repeat(
-            np.array([number for number, _ in found], int), [part.size for _, part in found]
-        )
-        scalars = join([part for _, part in found]).compact()
-        del found
-        order = np.argsort(scalars.steps, kind="stable")
-        names = [series.name for series in scalars.series]
-        codes = np.argsort(sorted(range(len(names)), key=names.__getitem__)).astype(np.int32)
-        table = {
-            "name": pd.Categorical.from_codes(codes[scalars.ids[order]], pd.Index(sorted(names))),
-            "step": scalars.steps[order],
-            "value": scalars.values[order],
-            "wall_time": scalars.times[order],
-            "attempt": attempts[order],
-        }
-        return pd.DataFrame(table, copy=False)
+    def curves(self, pattern: str = "*") -> pd.DataFrame:
+        """``name, step, x, value``, with the values of one step combined by their `reduce`.
 
-    def media(self) -> "pd.DataFrame":
+        ``x`` is the place on the name's own axis, such as the epoch, or else the step.
+        """
+        return frames.frame([frames.curves(self._run.refresh(), [pattern])])
+
+    def media(self) -> pd.DataFrame:
         """``name, step, kind, path`` of each media event whose checksum is right, in step order.
 
         Small events share a file in the record, so this unpacks them into ``record/cache``.
+        Those of another tool's log go to a temporary folder, which lasts as long as the process.
         """
-        import pandas as pd
-
         unpacked = layout.cache_folder(self.path)
         rows = [
             (event.name, event.step, event.kind, str(event.content.as_file(event.data, unpacked)))  # type: ignore[attr-defined]
-            for _, chunk in source_of(self).standing()
-            for event in chunk.media
+            for event in self._run.refresh().stored.with_media(self._run.source).media()
             if event.content.encoded()
         ]
         rows.sort(key=lambda row: row[1])
@@ -89,9 +80,10 @@ class RecordedRun:
     def config(self) -> dict[str, Any]:
         """The config that the run was given, with whatever `put_hparams` has added.
 
-        For a folder that this library doesn't own, it is that folder's ``config.yaml``.
+        For a folder that this library doesn't own, it is that folder's ``config.yaml`` or
+        ``hparams.yaml``, with what its log says.
         """
-        return with_hparams(read_config(saved_config(self.path)), self.path)
+        return self._run.refresh().read_config()
 
     @property
     def status(self) -> str:
@@ -100,10 +92,10 @@ class RecordedRun:
         One of ``running``, ``finished``, ``failed``, ``stopped`` (by a signal), ``killed``, and
         ``unknown`` for a run that doesn't say.
         """
-        return next((row["status"] for row in reversed(describe_attempts(self.path))), "unknown")
+        return self._run.refresh().status
 
     @property
-    def attempts(self) -> "pd.DataFrame":
+    def attempts(self) -> pd.DataFrame:
         """A row for each start of the run: what made it, and how it ended::
 
             >>> read_run("output/run").attempts[["attempt", "start_iter", "status"]]
@@ -114,34 +106,42 @@ class RecordedRun:
         The other columns are ``command``, ``folder``, ``commit``, ``dirty``, ``host``,
         ``versions``, ``started``, ``ended``, ``signal``, ``traceback``, ``config`` and ``parent``.
         """
-        import pandas as pd
-
-        return pd.DataFrame(describe_attempts(self.path), columns=ATTEMPT_COLUMNS)
-
-
-def source_of(run: RecordedRun) -> Source:
-    return open_source(run.path, metrics_file_of(run))
+        rows = [row | {"config": parsed(row["config"])} for row in self._run.refresh().attempts]
+        return pd.DataFrame(rows, columns=ATTEMPT_COLUMNS)
 
 
-def metrics_file_of(run: RecordedRun) -> Path:
-    return run._metrics  # noqa: SLF001
+class RecordedRuns(Mapping[str, RecordedRun]):
+    """The runs by their paths under the folder. Each DataFrame takes in new runs and values."""
 
+    def __init__(self, path: PathLike) -> None:
+        self._finder = Finder([path])
+        self._look()
 
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        config = yaml.load(path.read_bytes(), _Loader) if path.is_file() else None
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).split())
-        raise layout.RecordError(f"{path} is not valid YAML: {cause}") from None
-    return config if isinstance(config, dict) else {}
+    def scalars(self, pattern: str = "*", superseded: bool = False) -> pd.DataFrame:
+        """Every run's `RecordedRun.scalars`, with the column ``run``."""
+        parts = [frames.scalars(run, [pattern], superseded) for run in self._look()]
+        return frames.frame(parts, list(self))
 
+    def curves(self, pattern: str = "*") -> pd.DataFrame:
+        """Every run's `RecordedRun.curves`, with the column ``run``."""
+        return frames.frame([frames.curves(run, [pattern]) for run in self._look()], list(self))
 
-class _Loader(yaml.SafeLoader):
-    """A LazyConfig's dump names Python objects. They are read as text, and never made."""
+    def table(self, pattern: str = "*") -> pd.DataFrame:
+        """A row for each run: ``run``, ``status``, ``step`` and each config key that differs.
 
+        For each metric that matches, ``NAME`` is its last value and ``NAME:best`` its best.
+        """
+        return frames.table(Sweep(self._look()), pattern)
 
-def _as_text(loader: _Loader, name: str, node: Any) -> Any:
-    return loader.construct_sequence(node, deep=True) if name == "tuple" else name
+    def __getitem__(self, name: str) -> RecordedRun:
+        return RecordedRun(self._runs[name])
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._runs)
 
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", _as_text)
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def _look(self) -> list[StoredRun]:
+        self._runs = {run.name: run for run in self._finder.look()}
+        return list(self._runs.values())

@@ -1,15 +1,16 @@
 """The `writers` command and its sub-commands."""
 
 import argparse
+import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
 from writers import __version__
-from writers.cli import export, plot, show, sync, train
 from writers.cli.errors import one_line_errors
 
-_COMMANDS = {"train": train, "show": show, "plot": plot, "export": export, "sync": sync}
+_COMMANDS = ("train", "runs", "show", "plot", "export", "sync")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -17,14 +18,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("writers", description="Train, and look at runs.")
     parser.add_argument("--version", action="version", version=f"event-writers {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in _COMMANDS.items():
+    chosen = [word for word in words[:1] if word in _COMMANDS]
+    for name in chosen or _COMMANDS:  # the others would only take time to import
+        command = importlib.import_module(f"writers.cli.{name}")
         command.add_arguments(
             commands.add_parser(name, help=command.HELP, description=command.HELP)
         )
-    if not words or words[0] not in _COMMANDS:
+    if not chosen:
         parser.parse_args(words or ["--help"])  # exits, with the help or with the mistake
     args = commands.choices[words[0]].parse_intermixed_args(words[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with one_line_errors(*([] if words[0] == "train" else [OSError])):
-        _COMMANDS[words[0]].run(args)
+    if chosen == ["train"]:
+        return command.run(args)
+    from writers.analysis.sweep import QueryError
+
+    with one_line_errors(OSError, QueryError):
+        try:
+            command.run(args)
+            sys.stdout.flush()
+        except BrokenPipeError:  # as into `head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

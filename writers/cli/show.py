@@ -1,118 +1,199 @@
 """`writers show`."""
 
 import argparse
-import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from writers.cli import curves
-from writers.cli.curves import Curves, printable
+from writers.analysis import charts, configs, lines, names
+from writers.analysis.curves import Point, score
+from writers.analysis.names import Family
+from writers.analysis.standings import Standings, row_of
+from writers.analysis.story import story
+from writers.analysis.sweep import Column, Group, Sweep
+from writers.cli import choice, runs
+from writers.cli.tables import BARS, Cells, fits, least_width, print_table, say, terminal_width
 from writers.config.forms import users_part
-from writers.events.names import flatten
 
-if TYPE_CHECKING:
-    from rich.table import Table
+HELP = "print how a run ended, and the last value, the best and the trend of each metric"
+add_arguments = choice.add_arguments
 
-HELP = "print the last value, the best and the trend of each metric"
-add_arguments = curves.add_arguments
+_MAX_CONFIG_KEYS = _MAX_UNFOLDED = 40
+_MAX_STORIES = 4
 
-_MAX_CONFIG_KEYS = 40
-_BARS = "▁▂▃▄▅▆▇█"
-_PLAIN_MARKS = str.maketrans(f"{_BARS}↓↑", "_.-:=+*#v^")
-_LOWER_IS_BETTER = re.compile(r"loss|error|time|false |perplex|\b(err|ppl|mse|mae|rmse|wer|fid)\b")
-_HAS_NO_BEST = re.compile(r"(^|/)(lr|eta_seconds|epoch)$|^(system|norm)/")
+Entry = tuple[str, str, str]  # the last value, the best, and the trend
 
 
 def run(args: argparse.Namespace) -> None:
-    from rich.console import Console
-
-    loaded, names = curves.load(args.runs, args.metric)
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # a file or a pipe has no edge to wrap at
-    marks = _PLAIN_MARKS if console.options.ascii_only else {}
-    console.print(_metrics(loaded, names, 16 if len(loaded) == 1 else 8, marks))
-    if len(loaded) > 1:
-        console.print()
-        console.print(_differences(loaded))
-    elif config := flatten(users_part(loaded[0].run.config), "."):
-        console.print()
-        console.print(_config(config))
-
-
-def _table() -> "Table":
-    from rich import box
-    from rich.table import Table
-
-    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-
-
-def _metrics(
-    loaded: list[Curves], names: list[str], trend_width: int, marks: dict[int, int]
-) -> "Table":
-    table = _table()
-    table.add_column("\nmetric", overflow="fold")
-    for each in loaded:
-        last_step = max((steps[-1] for steps, _ in each.by_name.values()), default=0)
-        table.add_column(f"{each.label}\nlast", justify="right", overflow="fold")
-        table.add_column(f"to step {last_step}\nbest (step)", justify="right", overflow="fold")
-        table.add_column("\ntrend", style="cyan", no_wrap=True)
-    for name in names:
-        cells = [printable(name)]
-        for each in loaded:
-            if name in each.by_name:
-                steps, values = each.by_name[name]
-                cells += [f"{values[-1]:.5g}", _best(name, steps, values).translate(marks)]
-                cells.append(_trend(steps, values, trend_width).translate(marks))
-            else:
-                cells += ["-", "", ""]
-        table.add_row(*cells)
-    return table
+    sweep, by, _ = choice.choose(args)
+    groups = sweep.groups(by) if by else [Group(each.name, [each]) for each in sweep.runs]
+    if len(sweep.runs) <= _MAX_STORIES:
+        for each in sweep.runs:
+            first, *rest = story(each)
+            say(f"{each.name}: {first}", indent="  ")
+            for line in rest:
+                say(f"  {line}", indent="    ")
+    else:
+        runs.print_standings(Standings(sweep, [], by))
+    metrics = sweep.metrics(args.metric)
+    is_long = len(metrics) > _MAX_UNFOLDED and not args.metric
+    singles, families = names.arrange(sweep.series, metrics, is_long)
+    if singles:
+        _print_metrics(sweep, groups, singles, bool(args.metric))
+    _print_families([each for each in families if not each.is_of_classes], groups)
+    _print_classes([each for each in families if each.is_of_classes], groups)
+    if len(sweep.runs) == 1:
+        _print_config(configs.flat(users_part(sweep.runs[0].read_config())))
+    elif len(sweep.runs) <= _MAX_STORIES:
+        _print_differences(sweep)
 
 
-def _best(name: str, steps: np.ndarray, values: np.ndarray) -> str:
-    finite = np.isfinite(values)
-    if _HAS_NO_BEST.search(name) or not finite.any():
-        return ""
-    lowest = _LOWER_IS_BETTER.search(name.lower().replace("_", " "))
-    place = values[finite].argmin() if lowest else values[finite].argmax()
-    return f"{'↓' if lowest else '↑'} {values[finite][place]:.5g} ({steps[finite][place]})"
+def _print_metrics(sweep: Sweep, groups: list[Group], metrics: list[str], are_asked: bool) -> None:
+    """Side by side if they fit, and else with a table for each metric."""
+    shown = metrics
+    if len(groups) > _MAX_STORIES and not are_asked:
+        shown = sweep.headlines()
+    width = 16 if len(groups) == 1 or len(groups) > _MAX_STORIES else 8
+    entries = [[_entry(group, name, width) for name in shown] for group in groups]
+    columns = [Cells("metric", shown, least=24)]
+    for group, own in zip(groups, entries, strict=True):
+        columns += _columns(own, group.label if len(groups) > 1 else "")
+    if len(groups) == 1 or fits(columns):
+        print()
+        print_table(columns)
+    else:
+        for place, name in enumerate(shown):
+            print()
+            labels = Cells(name, [group.label for group in groups], least=24)
+            print_table([labels, *_columns([own[place] for own in entries])])
+    if any("~" in best for own in entries for _, best, _ in own):
+        say(runs.SMOOTHED)
+    if others := [name for name in metrics if name not in shown]:
+        say(f"-m shows the others: {runs.listed(others)}.")
+
+
+def _columns(entries: Sequence[Entry], over: str = "") -> list[Cells]:
+    last, best, trend = zip(*entries, strict=True)
+    return [
+        Cells("last", last, True, over),
+        Cells("best (step)", best, True),
+        Cells("trend", trend),
+    ]
+
+
+def _entry(group: Group, name: str, width: int) -> Entry:
+    curves = [each for run in group.runs for each in run.curves([name]).values()]
+    if not curves:
+        return "-", "", ""
+    arrow = runs.ARROWS[names.direction(curves[0].series)].strip()
+    if len(group.runs) > 1:
+        row = row_of(group, [name])
+        mean = row.figures.get(Column("best", name))
+        line = lines.across([lines.as_line(c.steps.astype(float), c.values, 150) for c in curves])
+        trend = _trend(line.xs, line.ys, width) if len(line.xs) else "!"
+        return str(row.figures[Column("last", name)]), f"{arrow} {mean}" if mean else "", trend
+    last, best = score(curve := curves[0])
+    text = f"{arrow} {_with_its_place(best, curve.series.axis)}" if best else ""
+    return f"{last.value:.5g}", text, _trend(curve.steps, curve.values, width)
+
+
+def _with_its_place(point: Point, axis: str | None) -> str:
+    place = f"{axis} {point.x:.6g}" if axis else point.step
+    return f"{'~' * point.is_smoothed}{point.value:.5g} ({place})"
 
 
 def _trend(steps: np.ndarray, values: np.ndarray, width: int) -> str:
-    """The mean of each stretch as a bar, and ``!`` where a value isn't finite."""
-    starts = curves.split(steps, width) if len(steps) > width else np.arange(len(steps))
+    """The median of each stretch as a bar, and ``!`` where a value isn't finite."""
+    starts = lines.stretches(steps, width) if len(steps) > width else np.arange(len(steps))
     with np.errstate(all="ignore"):
-        means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
-        finite = means[np.isfinite(means)]
+        parts = np.split(values, starts[1:])
+        middles = np.array([np.median(p) if np.isfinite(p).all() else np.nan for p in parts])
+        finite = middles[np.isfinite(middles)]
         low, span = (finite.min(), np.ptp(finite)) if finite.size else (0, 0)
-        levels = (means - low) / (span if span > 1e-9 * abs(low) else np.inf)
-    return "".join(_BARS[round(level * 7)] if np.isfinite(level) else "!" for level in levels)
+        levels = (middles - low) / (span if span > 1e-9 * abs(low) else np.inf)
+    return "".join(BARS[round(level * 7)] if np.isfinite(level) else "!" for level in levels)
 
 
-def _config(config: dict[str, Any]) -> "Table | str":
+def _print_families(families: list[Family], groups: list[Group]) -> None:
+    if not families:
+        return
+    columns = [Cells("family", [each.title for each in families], least=24)]
+    columns.append(Cells("names", [str(len(each.members)) for each in families], True))
+    for group in groups[:_MAX_STORIES]:
+        values = [charts.class_chart(each, [group]).values[0] for each in families]
+        spans = [f"{np.fmin.reduce(each):.4g} to {np.fmax.reduce(each):.4g}" for each in values]
+        column = Cells("last values", spans, True, group.label if len(groups) > 1 else "")
+        columns += [column] if fits([*columns, column]) else []
+    print()
+    print_table(columns)
+    say(f"-m unfolds a family, as in -m '{families[0].title}'.")
+
+
+def _print_classes(families: list[Family], groups: list[Group]) -> None:
+    """Families that have the same classes share a table."""
+    kin: dict[frozenset[str], list[charts.ClassChart]] = {}
+    for family in families:
+        found = charts.class_chart(family, groups)
+        kin.setdefault(frozenset(found.classes), []).append(found)
+    for tables in kin.values():
+        classes, left_out = tables[0].classes, []
+        columns = [Cells("class", classes, least=16)]
+        for table in tables:
+            places = {name: place for place, name in enumerate(table.classes)}
+            values = table.values[:, [places[name] for name in classes]]
+            own = [
+                Cells(
+                    group.label if len(groups) > 1 else table.title,
+                    ["-" if np.isnan(value) else f"{value:.4g}" for value in row],
+                    True,
+                    table.title if len(groups) > 1 and group is groups[0] else "",
+                    least=8 if len(groups) > 1 else None,
+                )
+                for group, row in zip(groups, values, strict=True)
+            ]
+            if fits(columns + own):
+                columns += own
+            else:
+                left_out.append(f"{table.title}-*")
+        print()
+        if len(columns) > 1:
+            print_table(_in_panels(columns))
+        if left_out:
+            say(f"Left out for lack of width: {runs.listed(left_out)}. Choose with -m or --where.")
+
+
+def _in_panels(columns: list[Cells]) -> list[Cells]:
+    """A long and narrow table goes on to the right."""
+    whole = least_width([each._replace(least=None) for each in columns])
+    count = max(min((terminal_width() + 2) // (whole + 2), len(columns[0].cells) // 10), 1)
+    size = -(-len(columns[0].cells) // count)
+    return [
+        each._replace(cells=[*each.cells[start : start + size], *[""] * size][:size])
+        for start in range(0, len(columns[0].cells), size)
+        for each in columns
+    ]
+
+
+def _print_config(config: configs.Flat) -> None:
+    if config:
+        print()
     if len(config) > _MAX_CONFIG_KEYS:
-        return f"Its config has {len(config):,} keys. Give two runs to see those that differ."
-    table = _table()
-    for header in ("config", "value"):
-        table.add_column(header, overflow="fold")
-    for key, value in config.items():
-        table.add_row(printable(key), printable(str(value)))
-    return table
+        say(f"Its config has {len(config):,} keys. Give two runs to see those that differ.")
+    elif config:
+        values = [str(value) for value in config.values()]
+        print_table([Cells("config", list(config), least=24), Cells("value", values, least=24)])
 
 
-def _differences(loaded: list[Curves]) -> "Table | str":
-    configs = [flatten(each.run.config, ".") for each in loaded]
-    gaps = ["-" if users_part(each.run.config) else "unknown" for each in loaded]
-    table = _table()
-    for header in ("config", *(each.label for each in loaded)):
-        table.add_column(header, overflow="fold")
-    for key in sorted(set().union(*configs) - {"OUTPUT_DIR"}):
-        values = [str(config.get(key, gap)) for config, gap in zip(configs, gaps, strict=True)]
-        is_ours = key.startswith(("WRITERS.", "WANDB."))
-        if len(set(values) - ({"unknown"} if is_ours else set())) > 1:
-            table.add_row(*map(printable, [key, *values]))
-    if table.row_count:
-        return table
-    return "The configs are unknown." if "unknown" in gaps else "The configs are the same."
+def _print_differences(sweep: Sweep) -> None:
+    print()
+    unknown = [each.name for each in sweep.runs if not users_part(each.read_config())]
+    if sweep.keys:
+        columns = [Cells("config", sweep.keys, least=24)]
+        for each in sweep.runs:
+            values = [configs.as_text(Column("key", key).of(each)) for key in sweep.keys]
+            columns.append(Cells(each.name, values, least=10))
+        print_table(columns)
+    if unknown:
+        say(f"The config of {runs.listed(unknown)} is unknown.")
+    elif not sweep.keys:
+        say("The configs are the same.")

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from writers.analysis.read import read_config, read_run, source_of
+from writers.analysis.configs import read_config
+from writers.analysis.find import one_run
 from writers.compat.shell import binding_of
 from writers.config import get_cfg
 from writers.config.build import build
@@ -22,6 +23,7 @@ from writers.record.lock import lock_folder
 from writers.run.folder import saved_config
 from writers.run.run import Output, Run
 from writers.sources import Source
+from writers.sources.stored import RECORD
 
 HELP = "replay a run into a back end, adding only what that lacks"
 
@@ -40,30 +42,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    recorded = read_run(args.run)
+    found = one_run(args.run)
+    folder, is_ours = found.folder, found.stored.tool == RECORD
     name = args.to.lower()
     if name in ("console", "record"):
         raise ConfigError(f"--to {name}: a run can't be replayed into that")
+    is_in_place = Path(args.output or folder).resolve() == folder.resolve()
+    if is_in_place and (name == "tensorboard" == found.stored.tool.lower() or not found.is_latest):
+        raise ConfigError(f"{folder} is the log that would be read; give another with -o FOLDER")
     # The user may have edited config.yaml, or it may be another program's.
-    saved = read_config(saved_config(recorded.path))
-    stored = [saved, _edited(recorded.path / "config.yaml", saved)]
+    saved = read_config(saved_config(folder)) if is_ours else found.read_config()
+    stored = [saved, _edited(folder / "config.yaml", saved)]
     cfg, states_a_period = _merged(stored, args)
     ours = {key: plain(cfg[key]) for key in ("WRITERS", "WANDB")}
-    settings = Settings(stored[0] | ours, output_dir=str(args.output or recorded.path))
+    settings = Settings(stored[0] | ours, output_dir=str(args.output or folder))
     settings.is_yacs = is_from_yacs(saved)
     with config_errors():
         section = settings.backend(name, "--to")
     if name == "wandb":
         section.options["stays_online"] = True
     with lock_folder(writable_folder(settings.folder()), "sync"):
-        source = source_of(recorded)
+        source = found.refresh().stored.with_media(found.source)
         with Run(EventStorage()).start() as syncing:
             syncing.start_iter = None  # a resume, which will put nothing
             syncing.shown_config = settings.shown()
             feeder = _add(syncing, build(settings, section), name)
             # Writers made by hand had no period, so their own writes are repeated.
             feeder.period = section.period if states_a_period else None
-            in_time = _replay(feeder, recorded.path, source, name)
+            in_time = _replay(feeder, folder, source, name)
             is_complete = syncing.close(_CLOSE_TIMEOUT_S if in_time else _GIVE_UP_AFTER_S)
     if not is_complete:
         raise SystemExit(f"error: {name} did not take everything. Mend the cause, and sync again.")

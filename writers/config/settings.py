@@ -29,7 +29,7 @@ from writers.record.facts import mask_config
 from writers.registry import added_backends
 from writers.rules import Rule
 
-_METRIC_KEYS = ("match", "reduce", "axis", "across_ranks")
+_METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best")
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,10 @@ from typing import Any
 from writers.config.open_run import start_without_console
 from writers.config.settings import Settings
 from writers.config.wandb import folder_name, own_name
+from writers.events.names import OF_A_CLASS
 from writers.events.storage import EventStorage
 from writers.files import PathLike, find
 from writers.process import get_rank
-
-# As detectron2's evaluators name them: AP-cat, IoU-wall, min(IoU, B-Iou)-wall
-_OF_A_CLASS = re.compile(r"(A[PR]\d*[sml]?|\w*IoU|ACC|Dice|F1|[PSR]Q|min\(.*?\))-(.+)", re.I)
 
 
 def put_class_table(storage: EventStorage, results: Any) -> None:
@@ -29,7 +27,7 @@ def put_class_table(storage: EventStorage, results: Any) -> None:
         for key, value in node.items():
             if isinstance(value, Mapping):
                 collect(value, f"{path}{key}/")
-            elif match := _OF_A_CLASS.fullmatch(str(key)):
+            elif match := OF_A_CLASS.fullmatch(str(key)):
                 cell = round(float(value), 4) if math.isfinite(value) else None
                 rows.setdefault(match[2], {"class": match[2]})[path + match[1]] = cell
 

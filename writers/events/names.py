@@ -1,5 +1,6 @@
 """Event names, and what `define` has said about each."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -8,6 +9,9 @@ from writers.checks import one_of
 
 REDUCTIONS = ("median", "last", "mean", "sum", "min", "max", "all")
 ACROSS_RANKS = ("mean", "sum", "min", "max", "rank0")
+
+# A metric and its class, as detectron2's evaluators join them: AP-cat, min(IoU, B-Iou)-wall
+OF_A_CLASS = re.compile(r"(A[PR]\d*[sml]?|\w*IoU|ACC|Dice|F1|[PSR]Q|min\(.*?\))-(.+)", re.I)
 
 
 def check_name(name: object) -> str:
@@ -44,10 +48,15 @@ class Series(NamedTuple):
     across_ranks: str = "mean"  # also "norm 2", which is the root of the mean square
     sub_run: bool = False  # its first path part is a TensorBoard sub-run, whatever `split` says
     order: int = 0  # names count up in the order of their first put
+    best: str | None = None  # "min" or "max", where the name doesn't say
 
 
 def check_definition(
-    pattern: str, reduce: str | None, axis: str | None, across_ranks: str | None
+    pattern: str,
+    reduce: str | None,
+    axis: str | None,
+    across_ranks: str | None,
+    best: str | None = None,
 ) -> dict[str, str]:
     """The fields that a call of `define` sets."""
     fields = {}
@@ -58,6 +67,8 @@ def check_definition(
         fields["axis"] = check_name(axis)
     if across_ranks is not None:
         fields["across_ranks"] = one_of(f"{where} across_ranks", across_ranks, ACROSS_RANKS)
+    if best is not None:
+        fields["best"] = one_of(f"{where} best", best, ("min", "max"))
     return fields
 
 

@@ -32,6 +32,10 @@ class Scalars(NamedTuple):
     def columns(self) -> Sequence[np.ndarray]:
         return self.ids, self.values, self.steps, self.iterations, self.times, self.weights, self.xs
 
+    def clocks(self) -> np.ndarray:
+        """Each value's iteration or, where that isn't known, its step."""
+        return np.where(self.iterations == UNKNOWN, self.steps, self.iterations)
+
     def take(self, rows: np.ndarray | slice) -> "Scalars":
         return Scalars(self.series, *[column[rows] for column in self.columns])  # type: ignore[arg-type]
 

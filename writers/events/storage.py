@@ -334,6 +334,7 @@ class EventStorage:
         reduce: str | None = None,
         axis: str | None = None,
         across_ranks: str | None = None,
+        best: str | None = None,
     ) -> None:
         """Say how names that match a glob are shown. For each argument, the latest call wins::
 
@@ -344,8 +345,9 @@ class EventStorage:
             reduce: what a write shows: median, last, mean, sum, min, max or all.
             axis: a scalar, such as ``"epoch"``, whose latest value is the x-axis.
             across_ranks: mean, sum, min, max or rank0.
+            best: min or max: which end of the curve a reader takes for its best.
         """
-        self._buffer.define(pattern, check_definition(pattern, reduce, axis, across_ranks))
+        self._buffer.define(pattern, check_definition(pattern, reduce, axis, across_ranks, best))
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:

@@ -3,15 +3,19 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from writers.events.chunk import Chunk, Cut
 from writers.events.media.base import Media
 from writers.events.scalars import join
 from writers.files import AppendFile
 from writers.record import batches, layout, stream
+from writers.record.index import Stretch
 from writers.record.media import MediaFiles
+
+_WORTH_A_SEGMENT = 1 / 16  # of a full one, at the close
 
 
 class AttemptFile:
@@ -24,6 +28,8 @@ class AttemptFile:
         # For each batch: its offset, and the numbers of its first and last chunk.
         self._offsets, self._firsts, self._lasts = array("q"), array("q"), array("q")
         self._last_read: tuple[int, Chunk] | None = None
+        self._stretch: Stretch | None = Stretch(0)
+        self._decoder = batches.Decoder(layout.record_folder(run))
 
     @property
     def size(self) -> int:
@@ -59,6 +65,7 @@ class AttemptFile:
         self._offsets.append(offset)
         self._lasts.append(chunks[-1].number)
         self._firsts.append(chunks[0].number)  # last: `has` goes by its length
+        self._index(batch, details, range(offset, self._file.size))
 
     def has(self, number: int) -> bool:
         """Whether the chunk of that number is stored. Any thread may ask."""
@@ -77,10 +84,18 @@ class AttemptFile:
 
     def _read_batch(self, offset: int) -> Chunk:
         path = self._file.path
-        for sealed, *batch in stream.decode(islice(stream.scan(path, lambda *_: None, offset), 1)):
-            if sealed.offset == offset:
-                return batches.Decoder(path.parent).chunk(*batch)
-        raise layout.RecordError(f"{path} is damaged at byte {offset:,}")
+        return batches.Decoder(path.parent).chunk(*stream.batch_at(path, offset))
+
+    def _index(self, batch: Any, details: dict[str, Any], span: range) -> None:
+        """A reader makes what the index lacks, so after any trouble this just stops."""
+        stretch, self._stretch = self._stretch, None
+        if stretch and stretch.end == span.start:
+            with suppress(Exception):
+                stretch.add(self._decoder.chunk(batch, details), details, span, layout.VERSION)
+                if stretch.is_full():
+                    stretch.write(self._file.path, layout.cache_folder(self.run))
+                    stretch = stretch.following()
+                self._stretch = stretch
 
     def sync(self) -> None:
         self._media.sync()
@@ -88,11 +103,17 @@ class AttemptFile:
         layout.create(self.run)  # if the folder was deleted, `sync` has put back all but this
 
     def discard(self) -> None:
+        self._stretch = None
         self.close()
         media = layout.record_folder(self.run).glob(f"media/{self.number:04d}-*")
-        for path in [*media, layout.facts_file(self.run, self.number), self._file.path]:
+        segments = layout.cache_folder(self.run).glob(f"{self._file.path.stem}-*")
+        for path in [*media, *segments, layout.facts_file(self.run, self.number), self._file.path]:
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._media.close()
         self._file.close()
+        stretch, self._stretch = self._stretch, None
+        if stretch and stretch.is_full(_WORTH_A_SEGMENT):
+            with suppress(Exception):
+                stretch.write(self._file.path, layout.cache_folder(self.run))

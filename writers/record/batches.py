@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from writers.events.chunk import Chunk, Cut, Reason
 from writers.events.entries import read
-from writers.events.media.base import Media
+from writers.events.media.base import Info, Media
 from writers.events.names import Series
 from writers.events.scalars import UNKNOWN, Scalars
 from writers.record.media import StoredContent
@@ -20,7 +20,7 @@ from writers.record.stream import SCHEMA
 
 _DTYPES = (np.int32, np.int64, np.float64, np.int64, np.float64, np.float64, np.int64)
 _REASONS: tuple[Reason, ...] = ("write", "close", "checkpoint", "size", "time")
-_DEFAULTS = {"reduce": "median", "axis": None, "sub_run": False}
+_DEFAULTS = {"reduce": "median", "axis": None, "sub_run": False, "best": None}
 
 
 def encode_scalars(scalars: Scalars) -> tuple[pa.RecordBatch, list[Any]]:
@@ -40,10 +40,15 @@ def encode_scalars(scalars: Scalars) -> tuple[pa.RecordBatch, list[Any]]:
     iterations = _wrap(scalars.iterations, pa.int64(), scalars.iterations != UNKNOWN)
     groups = defaultdict(list)
     for place, series in enumerate(ordered):
-        groups[series.reduce, series.axis, series.sub_run].append(place)
+        groups[series.reduce, series.axis, series.sub_run, series.best].append(place)
     described = [[_unusual(*fields), group] for fields, group in groups.items()]
     batch = pa.RecordBatch.from_arrays([names, *arrays, iterations], schema=SCHEMA)
     return batch, [pair for pair in described if pair[0]]
+
+
+def definition_of(series: Series) -> dict[str, Any]:
+    """The fields that the record keeps, less those that are default."""
+    return _unusual(series.reduce, series.axis, series.sub_run, series.best)
 
 
 def _unusual(*fields: Any) -> dict[str, Any]:
@@ -97,8 +102,18 @@ def describe_media(event: Media) -> dict[str, Any]:
         "x": x if math.isfinite(x) else None,
         "kind": event.kind,
         "info": event.info,
-        "definition": _unusual("median", event.axis, event.sub_run),
+        "definition": _unusual("median", event.axis, event.sub_run, None),
     }
+
+
+def stored_media(
+    folder: Path, entry: dict[str, Any], info: Callable[[], Info] | None = None
+) -> Media:
+    """The event of an entry. `info` fetches its details, if the entry lacks them."""
+    x, shown = math.nan if entry["x"] is None else entry["x"], entry["definition"]
+    when = entry["step"], entry["iteration"], entry["wall_time"]
+    content = StoredContent(folder, entry, info)
+    return Media(entry["name"], *when, x, content, shown.get("axis"), "sub_run" in shown)
 
 
 class Decoder:
@@ -124,7 +139,7 @@ class Decoder:
             cuts = [Cut(size, len(entries), details["step"], details["reason"])]
         series = self._series_of(names.dictionary, details["definitions"])
         scalars = Scalars(series, ids, values, steps, iterations, milliseconds / 1000, weights, xs)
-        return Chunk.stored(scalars, [self._media(entry) for entry in entries], cuts)
+        return Chunk.stored(scalars, [stored_media(self._folder, each) for each in entries], cuts)
 
     def _series_of(self, names: pa.Array, definitions: list[Any]) -> tuple[Series, ...]:
         _, offsets, text = names.buffers()
@@ -137,12 +152,6 @@ class Decoder:
                 for place, name in enumerate(names.to_pylist())
             )
         return self._series
-
-    def _media(self, entry: dict[str, Any]) -> Media:
-        x, shown = math.nan if entry["x"] is None else entry["x"], entry["definition"]
-        when = entry["step"], entry["iteration"], entry["wall_time"]
-        content = StoredContent(self._folder, entry)
-        return Media(entry["name"], *when, x, content, shown.get("axis"), "sub_run" in shown)
 
     def _upgrade(self, steps: np.ndarray, details: dict[str, Any]) -> np.ndarray:
         """Version 1 kept no iterations. Return the scalars', and add the media's to `details`.

@@ -1,9 +1,10 @@
 """The record's media. A large event has a file of its own, and small ones share a pack."""
 
 import atexit
+import hashlib
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -83,8 +84,11 @@ class MediaFiles:
 class StoredContent(Content):
     """Media of the record. They are read, and checked, when somebody wants them."""
 
-    def __init__(self, record: Path, entry: dict[str, Any]) -> None:
+    def __init__(
+        self, record: Path, entry: dict[str, Any], info: Callable[[], Info] | None
+    ) -> None:
         super().__init__()
+        self._info = info or (lambda: entry["info"])
         self._record, self._entry = record, entry
         self._file_name = Path(entry["file"]).name
         self.name, self.kind, self.suffix = entry["name"], entry["kind"], Path(entry["file"]).suffix
@@ -92,8 +96,8 @@ class StoredContent(Content):
     def encode(self) -> tuple[bytes, Info]:
         for _ in range(_EXTRA_READS):  # a network file system may fail for a moment
             with suppress(Exception):
-                return self._read(), self._entry["info"]
-        return self._read(), self._entry["info"]
+                return self._read(), self._info()
+        return self._read(), self._info()
 
     def _read(self) -> bytes:
         name, offset, size = self._entry.get("pack") or (self._file_name, 0, -1)
@@ -111,7 +115,12 @@ class StoredContent(Content):
         try:
             return _unpack(data, cache / self._file_name)
         except OSError:  # the run is read-only
-            return _unpack(data, _scratch() / f"{self._entry['crc32c']:08x}-{self._file_name}")
+            return temporary_file(data, self.suffix)
+
+
+def temporary_file(data: bytes, suffix: str) -> Path:
+    """A file that holds `data` until the process ends."""
+    return _unpack(data, scratch() / (hashlib.sha256(data).hexdigest()[:32] + suffix))
 
 
 def _unpack(data: bytes, path: Path) -> Path:
@@ -123,7 +132,8 @@ def _unpack(data: bytes, path: Path) -> Path:
 
 
 @cache
-def _scratch() -> Path:
+def scratch() -> Path:
+    """A folder that lasts until the process ends."""
     folder = tempfile.mkdtemp(prefix="writers-")
     atexit.register(shutil.rmtree, folder, True)
     return Path(folder)

@@ -11,11 +11,14 @@ import mmap
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import google_crc32c
 import pyarrow as pa
+
+from writers.record.layout import RecordError
 
 _FIELDS = [
     ("name", pa.dictionary(pa.int32(), pa.string())),
@@ -77,6 +80,14 @@ def decode(found: Iterable[Sealed]) -> Iterator[tuple[Sealed, pa.RecordBatch, di
         for sealed in group:
             batch, metadata = stream.read_next_batch_with_custom_metadata()
             yield sealed, batch, json.loads(metadata[b"details"])
+
+
+def batch_at(path: Path, offset: int) -> tuple[pa.RecordBatch, dict[str, Any]]:
+    """The batch that starts at an offset, and its details."""
+    for sealed, batch, details in decode(islice(scan(path, lambda *_: None, offset), 1)):
+        if sealed.offset == offset:
+            return batch, details
+    raise RecordError(f"{path} is damaged at byte {offset:,}")
 
 
 def _groups(found: Iterable[Sealed]) -> Iterator[list[Sealed]]:

@@ -7,10 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from writers.events.chunk import Chunk, Cut
-from writers.events.scalars import UNKNOWN
 from writers.files import PathLike, find, move, patiently
 from writers.record import layout
 from writers.record.facts import note_inherited
@@ -53,12 +50,14 @@ def inherit(folder: Path, parent: Path, step: int) -> None:
     The new run then needs nothing of the parent's folder. A kill leaves all of the copy or none.
     """
     from writers.record.append import AttemptFile
+    from writers.sources.stored import Stored
 
     draft = folder / ".inheriting"
     shutil.rmtree(draft, ignore_errors=True)
     file, numbers = AttemptFile(draft, 0, 0), count()
     file.create()
-    for _, chunk in open_source(parent).standing():
+    (stored := Stored(parent)).refresh()
+    for _, chunk in stored.runs[-1].standing():
         if (part := _before(chunk, step)).has_events:
             file.append([replace(part, number=next(numbers))])
     file.sync()
@@ -73,15 +72,13 @@ def inherit(folder: Path, parent: Path, step: int) -> None:
 
 def _before(chunk: Chunk, step: int) -> Chunk:
     """Hyperparameters stay behind, since the new run has its own."""
-    scalars = chunk.scalars()
-    clocks = np.where(scalars.iterations == UNKNOWN, scalars.steps, scalars.iterations)
     media = [
         (event.step if event.iteration is None else event.iteration) < step
         and event.kind != "hparams"
         and bool(event.content.encoded())
         for event in chunk.media
     ]
-    part = chunk.select(clocks < step, media)
+    part = chunk.select(chunk.scalars().clocks() < step, media)
     cuts = [cut for cut in part.cuts if cut.iteration < step and cut.reason != "close"]
     last = Cut(part.scalars().size, len(part.media), min(chunk.iteration, step - 1), "size")
     return Chunk.stored(part.scalars(), part.media, [*cuts, last])

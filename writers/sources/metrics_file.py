@@ -1,23 +1,16 @@
-"""detectron2's ``metrics.json`` as a source, for a run that has no record."""
+"""Logs with a JSON object on each line: detectron2's ``metrics.json``, and mmengine's."""
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
+from writers.sources.imported import Part, Place, as_number, as_step
+from writers.sources.log_file import LogFile, attempts_of
+from writers.sources.source import Source
 
-from writers.events.chunk import Chunk, Cut
-from writers.events.names import Series
-from writers.events.scalars import Scalars
-from writers.notices import logger
-from writers.sources.source import Source, Wanted, select
-
-_NON_FINITE = ("NaN", "Infinity", "-Infinity")
-_CHUNK_VALUES = 20_000
-
-Point = tuple[str, int, float]  # name, step, value
+_HEAD_LINES, _MAX_HEAD_LINE_BYTES = 20, 1 << 22
 
 
 def beside(path: Path) -> Path:
@@ -34,83 +27,92 @@ def parse_row(line: bytes) -> dict[str, Any] | None:
     """None if the line isn't a JSON object. Python's parser takes detectron2's bare NaN."""
     try:
         row = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) else None
 
 
 def step_of(row: dict[str, Any]) -> int | None:
-    step = row.get("iteration")
-    return int(step) if isinstance(step, int | float) and abs(step) < 2**62 else None
+    return as_step(row.get("iteration"))
+
+
+def numbers_of(row: dict[str, Any], *left_out: str) -> dict[str, float]:
+    return {
+        name: number
+        for name, value in row.items()
+        if name not in left_out
+        and (number := value if type(value) is float else as_number(value)) is not None
+    }
 
 
 def read(path: Path) -> Source:
-    """The file doesn't mark resumes. One starts wherever a name's step repeats or goes back."""
-    attempts: list[list[Point]] = [[]]
-    newest: dict[str, int] = {}
-    for step, row in _rows(path):
-        points = [
-            (name, step, float(value))
-            for name, value in row.items()
-            if name != "iteration" and (isinstance(value, int | float) or value in _NON_FINITE)
-        ]
-        if any(newest.get(key, -math.inf) >= step for key, _, _ in points):
-            attempts.append([])
-            newest = {}
-        newest.update((key, step) for key, _, _ in points)
-        attempts[-1] += points
-    return Source([_Attempt(number, points) for number, points in enumerate(attempts) if points])
+    """Every attempt in a ``metrics.json``, of however many runs."""
+    (file := MetricsFile(path)).update()
+    file.warn()
+    return Source(attempts_of([file]))
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    unreadable = []
-    with open(path, "rb") as file:
-        for number, line in enumerate(file, 1):
-            row = parse_row(line)
-            if row is None and line.strip():
-                unreadable.append(number)
-                # After a kill in mid-line, detectron2 glues the next row to the torn one.
+class JsonLines(LogFile):
+    step_key: str
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        """By its first lines. An empty file is a log that has no row yet."""
+        with open(path, "rb") as file:
+            lines = list(
+                islice(iter(lambda: file.readline(_MAX_HEAD_LINE_BYTES), b""), _HEAD_LINES)
+            )
+        return not lines or any(cls.step_key in (parse_row(line) or ()) for line in lines)
+
+    def start(self) -> None:
+        super().start()
+        self._lines = 0
+        self._unreadable: list[int] = []
+
+    def take(self, step: int, row: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def read(self, file: IO[bytes]) -> int:
+        offset, torn = file.tell(), []
+        for line in file:
+            row, number, is_ended = parse_row(line), self._lines + 1, line.endswith(b"\n")
+            is_whole = row is not None or not line.strip()
+            if not is_whole:  # after a kill in mid-line, the next row is glued to the torn one
                 row = parse_row(line[line.rfind(b'{"') :])
-            if row is not None and (step := step_of(row)) is not None:
-                yield step, row
-            elif row:
-                unreadable.append(number)
-    if unreadable:
-        logger.warning(
-            f"{path}: {len(set(unreadable)):,} line(s), the first being line {unreadable[0]}, are "
-            "not JSON objects with an 'iteration'. What can't be read there is left out."
-        )
+            if row is None and not is_ended:  # it may be being written
+                torn = [] if is_whole else [number]
+                break
+            step = as_step(row.get(self.step_key)) if row else None
+            if row and step is not None:
+                self.take(step, row)
+            if not is_whole or (row and step is None):
+                self._unreadable.append(number)
+            offset, self._lines = offset + len(line), self._lines + is_ended
+        self.complaint = ""
+        if bad := self._unreadable + torn:
+            self.complaint = (
+                f"{len(bad):,} line(s), the first being line {bad[0]}, are not JSON objects with "
+                f"the key {self.step_key!r}. What can't be read there is left out."
+            )
+        return offset
 
 
-class _Attempt:
-    """The file has one clock, so each value's step stands for its iteration too."""
+class MetricsFile(JsonLines):
+    """The file doesn't mark resumes. One starts wherever a name's step repeats or goes back."""
 
-    knows_iterations = False
+    step_key = "iteration"
 
-    def __init__(self, number: int, points: list[Point]) -> None:
-        names, steps, values = zip(*points, strict=True)
-        places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-        series = tuple(Series(name, "all", order=place) for name, place in places.items())
-        ids, clock = np.array([places[name] for name in names], np.int32), np.array(steps)
-        unknown, ones = np.full(len(ids), np.nan), np.ones(len(ids))
-        self._scalars = Scalars(series, ids, np.array(values), clock, clock, unknown, ones, unknown)
-        self.number, self.size = number, len(ids)
-        self.start_iter: int | None = max(min(steps), 0) if number else 0
+    def start(self) -> None:
+        super().start()
+        self._newest: dict[str, int] = {}
 
-    def chunks(self, advance: Callable[[int], None] = lambda _: None) -> Iterator[Chunk]:
-        for start in range(0, self.size, _CHUNK_VALUES):
-            part = self._scalars.take(slice(start, start + _CHUNK_VALUES))
-            advance(part.size)
-            yield Chunk.stored(part, (), [Cut(part.size, 0, int(part.steps.max()), "close")])
-
-    def scalars(self, is_wanted: Wanted) -> Iterator[Scalars]:
-        return select(self.chunks(), is_wanted)
-
-    def has_events(self) -> bool:
-        return True
-
-    def last_iteration(self) -> int:
-        return int(self._scalars.steps.max())
-
-    def next_step(self) -> int:
-        return self.last_iteration() + 1
+    def take(self, step: int, row: dict[str, Any]) -> None:
+        if not (values := numbers_of(row, "iteration")):
+            return
+        if any(self._newest.get(name, -math.inf) >= step for name in values):
+            self.parts.append(Part())
+            self._newest = {}
+        self._newest.update(dict.fromkeys(values, step))
+        part = self.parts[-1]
+        part.start_iter = max(step if part.start_iter is None else min(step, part.start_iter), 0)
+        part.add(Place(step, step), values)

@@ -1,31 +1,52 @@
 """A stored run: its attempts, and the one history that they leave."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from writers.events.chunk import Chunk
-from writers.events.scalars import Scalars, join
+from writers.events.media.base import Media
+from writers.events.names import Series
+from writers.events.scalars import NO_SCALARS, Scalars
 from writers.sources.restart import Key, Restart
 
-Wanted = Callable[[str], bool]
+
+class Outline(NamedTuple):
+    """What an attempt holds, without the values."""
+
+    series: dict[str, Series]
+    clocks: list[int]  # the first and the last iteration of its events, if it has any
 
 
 class StoredAttempt(Protocol):
     """A run from one start to its end or its kill."""
 
     number: int
-    start_iter: int | None  # 0 if it is no resume, and None if the resume point isn't known
-    size: int  # in the units that `chunks` reports its progress in
-    knows_iterations: bool  # or else they are estimates, which no back end was given
+
+    @property
+    def start_iter(self) -> int | None:
+        """0 if it is no resume, and None if the resume point isn't known."""
+
+    @property
+    def size(self) -> int:
+        """In the units that `chunks` reports its progress in."""
+
+    @property
+    def knows_iterations(self) -> bool:
+        """Or else they are estimates, which no back end was given."""
 
     def chunks(self, advance: Callable[[int], None] = ...) -> Iterator[Chunk]: ...
 
-    def scalars(self, is_wanted: Wanted) -> Iterator[Scalars]:
-        """The values of some names."""
+    def outline(self) -> Outline: ...
+
+    def scalars(self, names: Collection[str], in_order: bool) -> Scalars:
+        """The values of some names, each name's as they were put. `in_order` mixes the names."""
+
+    def media(self) -> list[Media]:
+        """Their bytes aren't read yet."""
 
     def has_events(self) -> bool: ...
 
@@ -92,27 +113,53 @@ class Source:
             for chunk in _what_stands(attempt.chunks(advance), active):
                 yield attempt, chunk
 
-    def scalars(self, is_wanted: Wanted, superseded: bool = False) -> list[tuple[int, Scalars]]:
-        """For each attempt, its number and the values of some names."""
+    def series(self) -> dict[str, Series]:
+        """Every scalar's name, with its latest definition."""
+        return {k: v for each in self.attempts for k, v in each.outline().series.items()}
+
+    def last_step(self) -> int | None:
+        """How far the history that stands goes."""
+        ends: list[int] = []
+        for attempt in reversed(self.attempts):
+            ends += (clocks := attempt.outline().clocks)
+            if clocks and attempt.start_iter:
+                break
+        return max(ends, default=None)
+
+    def scalars(
+        self, names: Collection[str], in_order: bool = False
+    ) -> list[tuple[int, Scalars, np.ndarray | None]]:
+        """For each attempt: its number, the values of some names, and which are superseded."""
         found, later = [], list[Restart]()
         for attempt in reversed(self.attempts):
-            scalars = join(list(attempt.scalars(is_wanted)))
-            chunk = Chunk.stored(scalars, (), ())
-            if later:
-                scalars = scalars.take(~np.any([each.covered_rows(chunk) for each in later], 0))
-            found.append((attempt.number, scalars))
-            if attempt.start_iter != 0 and not superseded and attempt is not self.attempts[0]:
-                later.append(Restart(attempt.start_iter, attempt.has_events()))
-                later[-1].note(chunk)
+            chunk = Chunk.stored(scalars := attempt.scalars(names, in_order), (), ())
+            gone = np.any([each.covered_rows(chunk) for each in later], 0) if later else None
+            found.append((attempt.number, scalars, gone))
+            later += self._restart(attempt, chunk)
         return found[::-1]
 
+    def media(self) -> list[Media]:
+        """The media events that stand, found without a pass over the scalars."""
+        found, later = list[Media](), list[Restart]()
+        for attempt in reversed(self.attempts):
+            events = attempt.media()
+            found[:0] = [
+                event
+                for event in events
+                if not any(
+                    each.covers((event.name, event.kind), event.step, event.iteration)
+                    for each in later
+                )
+            ]
+            later += self._restart(attempt, Chunk.stored(NO_SCALARS, events, ()))
+        return found
 
-def select(chunks: Iterable[Chunk], is_wanted: Wanted) -> Iterator[Scalars]:
-    """`StoredAttempt.scalars`, by reading everything."""
-    for chunk in chunks:
-        scalars = chunk.scalars()
-        if (rows := np.flatnonzero(scalars.rows_of(lambda each: is_wanted(each.name)))).size:
-            yield scalars.take(rows)
+    def _restart(self, attempt: StoredAttempt, puts: Chunk) -> list[Restart]:
+        if attempt is self.attempts[0] or attempt.start_iter == 0:
+            return []
+        restart = Restart(attempt.start_iter, bool(attempt.outline().clocks))
+        restart.note(puts)
+        return [restart]
 
 
 def _what_stands(chunks: Iterator[Chunk], restarts: list[Restart]) -> Iterator[Chunk]:

@@ -74,7 +74,8 @@ class TensorboardBackend(Backend):
         max_file_bytes: float = math.inf,
     ) -> None:
         event_pb2 = _import_messages()
-        from writers.backends.tensorboard import event_files, framing, hparams, projector, summaries
+        from writers.backends.tensorboard import event_files, hparams, projector, summaries
+        from writers.sources.event_frames import framed
 
         self._hparams_file, self._like_torch = hparams, like_torch
         self._hparams: dict[str, Any] | None = None
@@ -84,7 +85,7 @@ class TensorboardBackend(Backend):
 
         self._max_file_bytes, self._notices = max_file_bytes, Notices()
         self._continued: set[str] = set()  # runs whose next file goes on from an ended one
-        self._protos, self._frame, self._summaries = event_pb2, framing.framed, summaries
+        self._protos, self._frame, self._summaries = event_pb2, framed, summaries
         self._event_files, self._projector = event_files, projector
         self._split, self._suffix, self._purge_step = split, suffix, purge_step
         self.location = self._folder = writable_folder(folder)

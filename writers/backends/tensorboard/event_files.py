@@ -15,10 +15,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from writers.backends.tensorboard.framing import frame, read_frames
 from writers.backends.tensorboard.summaries import HPARAMS_TAG, TEXT_SUFFIX
 from writers.files import Edit, find, revise
 from writers.pipeline.batch import Point
+from writers.sources.event_frames import frame, read_frames
 
 WRITER = "event-writers"
 _OLDER_NAME = re.compile(r"\.\d*[^.\d][^.]*\.\d+(\.split)?$")

@@ -12,9 +12,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from writers.backends.tensorboard.event_files import WRITER
-from writers.backends.tensorboard.framing import frame, read_frames
 from writers.backends.tensorboard.summaries import hparams_value
 from writers.files import replacing
+from writers.sources.event_frames import frame, read_frames
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -157,6 +157,10 @@ class WandbRun:
 
     def define_metric(self, name: str, step_metric: Any = None, *more: Any, **options: Any) -> Any:
         """Show the names that match against the metric `step_metric`. The rest is W&B's."""
+        summary = options.get("summary", more[2] if len(more) > 2 else None)
+        goal = options.get("goal", more[3] if len(more) > 3 else None)
+        if (best := str(goal or "")[:3] or summary) in ("min", "max"):
+            self._storage.define(name, best=best)
         if step_metric is not None:
             self._storage.define(name, axis=getattr(step_metric, "name", step_metric))
         elif not (more or options.get("step_sync")):

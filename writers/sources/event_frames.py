@@ -1,9 +1,10 @@
-"""The frame around each event in a file: its length, and a masked CRC-32C of that and of it."""
+"""The frame around each event in TensorBoard's files: its length, and two masked CRC-32Cs."""
 
 import struct
 from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
+from typing import IO
 
 import google_crc32c
 
@@ -36,3 +37,20 @@ def read_frames(path: Path) -> Iterator[tuple[bytes, bytes | None]]:
                 yield header + event + checksum + file.read(), None
                 return
             yield header + event + checksum, event
+
+
+def read_event(file: IO[bytes]) -> bytes | None:
+    """The event of the frame at the file's position, or None if it is damaged.
+
+    Raises:
+        EOFError: the file ends within the frame.
+        ValueError: its length is damaged, so no later frame can be found.
+    """
+    if len(header := file.read(12)) < 12:
+        raise EOFError
+    if header[8:] != _checksum(header[:8]) or (size := _LENGTH.unpack_from(header)[0]) >> 31:
+        raise ValueError("it is not a frame of an event file")
+    event, checksum = file.read(size), file.read(4)
+    if len(checksum) < 4:
+        raise EOFError
+    return event if checksum == _checksum(event) else None

@@ -1,0 +1,110 @@
+"""Runs' numbers as DataFrames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from writers.analysis import names
+from writers.analysis.stored_run import StoredRun
+from writers.analysis.sweep import Sweep
+from writers.events.names import matches
+from writers.events.scalars import join
+
+Columns = dict[str, np.ndarray]
+Named = tuple[list[str], Columns]  # the column ``name`` has places in the list
+
+
+def scalars(run: StoredRun, patterns: Sequence[str], superseded: bool = False) -> Named:
+    source = run.stored.whole if superseded and run.number is None else run.source
+    wanted = dict.fromkeys(_matching(source.series(), patterns))
+    found = [
+        (number, each if superseded or gone is None else each.take(~gone))
+        for number, each, gone in source.scalars(wanted, in_order=True)
+    ]
+    numbers = np.array([number for number, _ in found], int)
+    attempts = np.repeat(numbers, [part.size for _, part in found])
+    values = join([part for _, part in found]).compact()
+    del found
+    columns = {"name": values.ids, "step": values.steps, "value": values.values}
+    columns |= {"wall_time": values.times, "attempt": attempts}
+    return [each.name for each in values.series], _in_step_order(columns)
+
+
+def curves(run: StoredRun, patterns: Sequence[str]) -> Named:
+    found = run.curves(_matching(run.series, patterns))
+    columns = {"name": np.repeat(np.arange(len(found)), [len(c.steps) for c in found.values()])}
+    for key, field, dtype in [
+        ("step", "steps", int),
+        ("x", "xs", float),
+        ("value", "values", float),
+    ]:
+        parts = [getattr(each, field) for each in found.values()]
+        columns[key] = np.concatenate([np.empty(0, dtype), *parts])
+    return list(found), _in_step_order(columns)
+
+
+def frame(parts: Sequence[Named], runs: Sequence[str] | None = None) -> pd.DataFrame:
+    """The parts one after the other, each with its name from `runs`, if that is given."""
+    every = sorted({name for own, _ in parts for name in own})
+    codes = {name: code for code, name in enumerate(every)}
+    ids = [np.array([codes[n] for n in own], np.int32)[each["name"]] for own, each in parts]
+    table: dict[str, Any] = {}
+    for key in parts[0][1]:
+        pieces = ids if key == "name" else [each.pop(key) for _, each in parts]
+        table[key] = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    table["name"] = pd.Categorical.from_codes(table["name"], pd.Index(every))
+    if runs is not None:
+        places = np.repeat(np.arange(len(runs), dtype=np.int32), [len(each) for each in ids])
+        table["run"] = pd.Categorical.from_codes(places, pd.Index(runs))
+    return pd.DataFrame(table, copy=False)
+
+
+def wide(long: pd.DataFrame) -> pd.DataFrame:
+    """Of curves: a row for each step, and more if a name has several values there.
+
+    A value that is missing is NA, which is not the same as NaN.
+    """
+    keys = [key for key in ("run", "group", "step") if key in long]
+    repeat = long.groupby([*keys, "name"], observed=True).cumcount().rename("repeat")
+    places = long.groupby([*(long[key] for key in keys), repeat], observed=True).ngroup().to_numpy()
+    _, firsts = np.unique(places, return_index=True)
+    table: dict[str, Any] = {key: long[key].iloc[firsts].array for key in keys}
+    values = long["value"].to_numpy()
+    for name, rows in long.groupby("name", observed=True).indices.items():
+        column, is_missing = np.zeros(len(firsts)), np.ones(len(firsts), bool)
+        column[places[rows]], is_missing[places[rows]] = values[rows], False
+        label = f"{name}:value" if name in keys else str(name)
+        table[label] = pd.arrays.FloatingArray(column, is_missing)
+    return pd.DataFrame(table)
+
+
+def table(sweep: Sweep, pattern: str) -> pd.DataFrame:
+    metrics = names.pick(sweep.series, [pattern])
+    columns: dict[str, Any] = {
+        "run": [run.name for run in sweep.runs],
+        "status": [run.status for run in sweep.runs],
+        "step": [run.step for run in sweep.runs],
+    }
+    for key in sweep.keys:
+        label = f"config.{key}" if key in columns or key in metrics else key
+        columns[label] = [run.settings.get(key) for run in sweep.runs]
+    scores = [run.scores(metrics) for run in sweep.runs]
+    for name in metrics:
+        last = f"{name}:last" if name in columns else name
+        for kind, label in [("last", last), ("best", f"{name}:best")]:
+            points = [getattr(each.get(name), kind, None) for each in scores]
+            columns[label] = [point.value if point else np.nan for point in points]
+    return pd.DataFrame(columns)
+
+
+def _matching(known: Any, patterns: Sequence[str]) -> list[str]:
+    return [name for name in known if any(matches(name, pattern) for pattern in patterns)]
+
+
+def _in_step_order(columns: Columns) -> Columns:
+    if not (np.diff(columns["step"]) < 0).any():
+        return columns
+    order = np.argsort(columns["step"], kind="stable")
+    return {key: column[order] for key, column in columns.items()}

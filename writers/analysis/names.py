@@ -1,0 +1,181 @@
+"""What a metric's name says: which way is better, how much it matters, and its family."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from writers.analysis.configs import sort_key
+from writers.events.names import OF_A_CLASS, Series, matches
+
+_MIN_NUMBERED, _MIN_SHARING_A_PREFIX = 4, 25  # members of a family
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(words.split())})\b".replace("_", " "))
+
+
+_LOSS = _any_of(r"loss\w* (?!gloss)\w*loss nll xent cross_entropy cost")
+_LOWER = _any_of(
+    r"err errors? [cwe]er perplexity ppl bp[bcd] r?ms(l)?e s?map?e l_[12] kld? fid kid fvd lpips "
+    r"dists niqe ece brier epe [af]de n?me mpjpe abs_rel chamfer hausdorff hd dist distance "
+    r"divergence regret false_\w+ f[pn]r miss time runtime latency duration"
+)
+_SCORE = _any_of(
+    r"m?ap acc accuracy top_[15] m?_?iou m?_?dice f_1 pq auc auroc bleu rouge\w* psnr [cw]er "
+    r"perplexity ppl fid return reward"
+)
+_HIGHER = _any_of(r"m?a[pr][sml]? m?acc accuracy \w*iou dice precision recall f_1 score per_second")
+_EVALUATION = _any_of(r"val valid validation eval evaluation test dev")
+_TASKS = _any_of(r"bbox segm keypoints sem_seg panoptic_seg coco m?ap m_?iou")
+_PHASE = _any_of(r"train training total main step epoch val valid validation eval test dev")
+_RATE = _any_of(r"lr learning_rate")
+_HOUSEKEEPING = _any_of(r"time runtime per_second memory mem flos system")
+_COUNTER = re.compile(
+    r"(^|/)(eta_seconds|epoch|(global_)?step|iter(ation)?|hp_metric|total_flos)$|^(system|norm)/"
+)
+_NO_BEST = _any_of(r"momentum norm memory mem scale ^num")
+
+
+class Rank(IntEnum):
+    """In the order in which names are shown."""
+
+    DEFINED, SCORE, EVALUATION_LOSS, LOSS = range(4)
+    OTHER_EVALUATION, OTHER_LOSS, OTHER, RATE, HOUSEKEEPING = range(4, 9)
+
+
+class Family(NamedTuple):
+    """Names that differ in a class, a layer or a number. `members` has what each differs in."""
+
+    title: str
+    members: dict[str, str]
+    is_of_classes: bool
+
+
+class Arranged(NamedTuple):
+    singles: list[str]  # the most important first
+    families: list[Family]
+
+
+@lru_cache(maxsize=1 << 16)
+def _words(name: str) -> str:
+    """``val/meanIoU50`` gives ``val mean iou 50``."""
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[a-z]+|\d+", name.lower()))
+
+
+def _of_a_class(name: str) -> tuple[str, str] | None:
+    """The metric and the class, whose name may have a slash. ``acc-val`` has none."""
+    for start in [0, *(found.end() for found in re.finditer("/", name))]:
+        if (found := OF_A_CLASS.fullmatch(name, start)) and not _PHASE.fullmatch(found[2]):
+            return name[:start] + found[1], found[2]
+    return None
+
+
+def direction(series: Series) -> str | None:
+    """``min`` or ``max``, or None for such as a learning rate."""
+    return series.best or _direction(series.name)
+
+
+@lru_cache(maxsize=1 << 16)
+def _direction(name: str) -> str | None:
+    if _of_a_class(name):
+        return "max"
+    parts = [_words(part) for part in name.split("/")]
+    if {"loss", "losses"} & set(parts):
+        return "min"
+    if _COUNTER.search(name.lower()):
+        return None
+    for part in reversed(parts):
+        if _NO_BEST.search(part) and not _LOSS.search(part):
+            return None
+        for words, end in [(_LOSS, "min"), (_LOWER, "min"), (_HIGHER, "max"), (_RATE, None)]:
+            if words.search(part):
+                return end
+    return "max"
+
+
+def is_evaluation(name: str) -> bool:
+    words = _words(name)
+    is_task = _TASKS.search(words) and not _LOSS.search(words) and "train" not in words
+    return bool(_EVALUATION.search(words) or is_task or _of_a_class(name))
+
+
+def rank(series: Series) -> Rank:
+    return Rank.DEFINED if series.best else _rank(series.name)
+
+
+@lru_cache(maxsize=1 << 16)
+def _rank(name: str) -> Rank:
+    words, is_evaluated = _words(name), is_evaluation(name)
+    core, leaf = (" ".join(_PHASE.sub("", w).split()) for w in (words, _words(name.split("/")[-1])))
+    if _LOSS.search(words):
+        if _LOSS.fullmatch(core):
+            return Rank.EVALUATION_LOSS if is_evaluated else Rank.LOSS
+        return Rank.OTHER_LOSS
+    if _RATE.search(words):
+        return Rank.RATE
+    if _COUNTER.search(name.lower()) or (_HOUSEKEEPING.search(words) and not _of_a_class(name)):
+        return Rank.HOUSEKEEPING
+    is_score = _SCORE.fullmatch(core) or _SCORE.fullmatch(re.sub("^(bbox|segm|mean) ", "", leaf))
+    if is_evaluated:
+        return Rank.SCORE if is_score or core.endswith("top 1") else Rank.OTHER_EVALUATION
+    return Rank.SCORE if _SCORE.fullmatch(words) else Rank.OTHER
+
+
+def ranked(series: Iterable[Series]) -> list[str]:
+    """Validation comes before a test set, since it is what runs are chosen by."""
+
+    def key(each: Series) -> tuple[object, ...]:
+        is_second = rank(each) <= Rank.LOSS and "test" in _words(each.name).split()
+        return rank(each), not is_evaluation(each.name), is_second, sort_key(each.name)
+
+    return [each.name for each in sorted(series, key=key)]
+
+
+def headlines(series: Mapping[str, Series]) -> list[str]:
+    """The main scores and losses. If there are none, the first names."""
+    names = ranked(each for each in series.values() if not _of_a_class(each.name))
+    main = [name for name in names if rank(series[name]) <= Rank.LOSS]
+    if main and rank(series[main[0]]) == Rank.LOSS:  # any evaluation says more than that
+        main[:0] = [name for name in names if rank(series[name]) == Rank.OTHER_EVALUATION][:1]
+    return main or (names or list(series))[:2]
+
+
+def pick(series: Mapping[str, Series], patterns: Iterable[str]) -> list[str]:
+    """The names that match, in the order of the patterns."""
+    found = (ranked(s for s in series.values() if matches(s.name, each)) for each in patterns)
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
+def arrange(series: Mapping[str, Series], names: Iterable[str], folds_all: bool = True) -> Arranged:
+    """Without `folds_all`, only per-class names make families."""
+    names = list(names)
+    classes: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        if found := _of_a_class(name):
+            classes[found[0]][name] = found[1]
+    families = [Family(title, each, True) for title, each in classes.items() if len(each) > 1]
+    families.sort(key=lambda family: family.title.split("/")[-1] not in ("AP", "IoU", "PQ"))
+    folded = {name for family in families for name in family.members}
+    for title_of, least in [(_by_prefix, _MIN_SHARING_A_PREFIX), (_by_number, _MIN_NUMBERED)]:
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in names if folds_all else ():
+            if name not in folded and rank(series[name]) > Rank.LOSS and (found := title_of(name)):
+                groups[found[0]][name] = found[1]
+        new = [Family(title, each, False) for title, each in groups.items() if len(each) >= least]
+        families += new
+        folded.update(name for family in new for name in family.members)
+    return Arranged([name for name in names if name not in folded], families)
+
+
+def _by_prefix(name: str) -> tuple[str, str] | None:
+    prefix, _, rest = name.rpartition("/")
+    return (f"{prefix}/*", rest) if prefix and not _PHASE.fullmatch(prefix.lower()) else None
+
+
+def _by_number(name: str) -> tuple[str, str] | None:
+    numbers = re.findall(r"\d+", name)
+    return (re.sub(r"\d+", "*", name), ".".join(numbers)) if numbers else None

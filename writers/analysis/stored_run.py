@@ -1,0 +1,197 @@
+"""One run, as everything that reads runs sees it."""
+
+from collections.abc import Callable, Collection, Hashable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from writers.analysis import configs
+from writers.analysis.attempts import describe_attempts, with_hparams
+from writers.analysis.curves import Curve, Score, as_curve, by_name, score
+from writers.events.media.base import Media
+from writers.events.names import Series
+from writers.events.scalars import Scalars, join
+from writers.notices import Notices
+from writers.record.facts import read_facts
+from writers.record.layout import RecordError
+from writers.sources.source import Source
+from writers.sources.stored import RECORD, Stored
+
+T = TypeVar("T")
+
+_LENGTH_KEYS = ("SOLVER.MAX_ITER", "train.max_iter", "max_steps", "train_cfg.max_iters")
+_NAMES_AT_ONCE = 64
+
+
+class Mark(NamedTuple):
+    iteration: int
+    kind: str  # resume, fork or alert
+    text: str
+
+
+class StoredRun:
+    """What the files held at the last `refresh`.
+
+    Args:
+        number: which of the runs in its log, from 1. By default the latest, with a warning if
+            there are others.
+    """
+
+    def __init__(self, name: str, stored: Stored, number: int | None = None) -> None:
+        self.name, self.stored, self.number = name, stored, number
+        self.is_moved_aside = False
+        self._notices = Notices()
+        self._known: dict[Hashable, Any] = {}
+        self._version: Hashable = None
+
+    @property
+    def folder(self) -> Path:
+        return self.stored.folder
+
+    @property
+    def is_latest(self) -> bool:
+        """Of its log. The folder's config and checkpoints are the latest run's."""
+        return self.number in (None, len(self.stored.runs))
+
+    @property
+    def source(self) -> Source:
+        return self.stored.runs[(self.number or 0) - 1]
+
+    def refresh(self) -> "StoredRun":
+        self.stored.refresh()
+        count, path = len(self.stored.runs), self.stored.given
+        if self.number is not None and not 0 < self.number <= count:
+            raise RecordError(f"{path} has no run {self.number}: they count from 1 to {count}")
+        self.attempts = describe_attempts(self.folder) if self.stored.tool == RECORD else []
+        if self._version != (version := (self.stored.version, self.status)):
+            self._version, self._known = version, {}
+        return self
+
+    def warn_of_earlier_runs(self) -> None:
+        if self.number is None and (earlier := self.stored.runs[:-1]):
+            ends = [each.last_step() or 0 for each in earlier]
+            longest, path = int(np.argmax(ends)), self.stored.given
+            self._notices.warn_once(
+                len(earlier),
+                f"{path} also holds {len(earlier)} earlier run(s), which are left out. The "
+                f"longest, to step {ends[longest]:,}, opens as {path}@{longest + 1}.",
+            )
+
+    @property
+    def status(self) -> str:
+        return self.attempts[-1]["status"] if self.attempts else "unknown"
+
+    @property
+    def step(self) -> int | None:
+        return self._once("step", self.source.last_step)
+
+    @property
+    def progress(self) -> float | None:
+        """As a share of the steps that its config asks for."""
+        length = next((self.settings[key] for key in _LENGTH_KEYS if key in self.settings), None)
+        if self.step is None or not isinstance(length, int) or length <= 0:
+            return None
+        return min((self.step + 1) / length, 1)
+
+    @property
+    def series(self) -> dict[str, Series]:
+        return self._once("series", self.source.series)
+
+    def read_config(self) -> dict[str, Any]:
+        if not self.is_latest:
+            return {}
+        config = configs.read_config(configs.config_file(self.folder)) | self.stored.config()
+        return with_hparams(config, self.folder) if self.stored.tool == RECORD else config
+
+    @property
+    def settings(self) -> configs.Flat:
+        """Its config by dotted key. One that can't be read costs a warning, and not the run."""
+
+        def read() -> configs.Flat:
+            try:
+                return configs.flat(self.read_config())
+            except (RecordError, OSError) as error:
+                self._notices.warn_once("config", f"{error}. The run is shown without it.")
+                return {}
+
+        return self._once("settings", read)
+
+    def curves(self, names: Collection[str]) -> dict[str, Curve]:
+        """Of those names that have values which stand."""
+        found = dict(by_name(join([each for each, _ in self._parts(names)])))
+        return {name: self._curve(name, found[name]) for name in names if name in found}
+
+    def superseded(self, name: str) -> list[Curve]:
+        """A curve for each stretch that a resume has replaced."""
+        return [self._curve(name, gone) for _, gone in self._parts([name]) if gone and gone.size]
+
+    def scores(self, names: Collection[str]) -> dict[str, Score]:
+        known: dict[str, Score | None] = self._once("scores", dict)
+        missing = [name for name in names if name not in known and name in self.series]
+        for start in range(0, len(missing), _NAMES_AT_ONCE):
+            some = missing[start : start + _NAMES_AT_ONCE]
+            known |= dict.fromkeys(some) | {k: score(v) for k, v in self.curves(some).items()}
+        return {name: found for name in names if (found := known.get(name))}
+
+    def began(self) -> float:
+        """The wall time of its first value."""
+
+        def read() -> float:
+            first = self.curves(list(self.series)[:1]).values()
+            return min((float(np.fmin.reduce(each.times)) for each in first), default=np.nan)
+
+        return self._once("began", read)
+
+    def media(self) -> list[Media]:
+        """In step order. Hyperparameters are in the config instead."""
+
+        def read() -> list[Media]:
+            events = self.stored.with_media(self.source).media()
+            return sorted((e for e in events if e.kind != "hparams"), key=lambda e: e.step)
+
+        return self._once("media", read)
+
+    def marks(self) -> list[Mark]:
+        """Where it was resumed or forked."""
+
+        def read() -> list[Mark]:
+            later = [each for each in self.source.attempts[1:] if each.outline().clocks]
+            starts = [each.start_iter for each in later if each.start_iter]
+            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in starts}
+            if self.attempts and (parent := read_facts(self.folder, 0).get("parent")):
+                step = parent["step"]
+                found[step] = Mark(step, "fork", f"Forked from {parent['path']} at {step:,}")
+            return list(found.values())
+
+        return self._once("marks", read)
+
+    def alerts(self) -> list[Mark]:
+        def read() -> list[Mark]:
+            texts = self.media() if self.stored.tool == RECORD else []
+            return [
+                Mark(event.iteration or event.step, "alert", event.data.decode()[:200])
+                for event in texts
+                if event.kind == "text" and event.info.get("alert")
+            ]
+
+        return self._once("alerts", read)
+
+    def _parts(self, names: Collection[str]) -> list[tuple[Scalars, Scalars | None]]:
+        """For each attempt, the values that stand and those that don't."""
+        return [
+            (each, None) if gone is None else (each.take(~gone), each.take(gone))
+            for _, each, gone in self.source.scalars(dict.fromkeys(names))
+        ]
+
+    def _curve(self, name: str, scalars: Scalars) -> Curve:
+        series, axis = self.series[name], None
+        if series.axis in self.series and np.isnan(scalars.xs).any():
+            values = join([each for each, _ in self._parts([series.axis])])
+            axis = as_curve(Series(series.axis, "last"), values) if values.size else None
+        return as_curve(series, scalars, axis)
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]

@@ -1,0 +1,40 @@
+"""The arguments by which the reading commands choose runs and metrics."""
+
+import argparse
+from typing import NamedTuple
+
+from writers.analysis.find import Finder
+from writers.analysis.sweep import Column, Sweep
+
+
+class Choice(NamedTuple):
+    sweep: Sweep
+    by: list[Column]
+    is_one_run: bool  # as opposed to a folder of runs, of which there may be only one
+
+
+def add_arguments(parser: argparse.ArgumentParser, metrics: str = "only these names") -> None:
+    def add_repeated(*flags: str, metavar: str, help: str) -> None:
+        parser.add_argument(
+            *flags, action="append", metavar=metavar, help=f"{help}; may be repeated"
+        )
+
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
+    add_repeated("-m", "--metric", metavar="GLOB", help=metrics)
+    add_repeated("--where", metavar="KEY=VALUE", help="only such runs; also with !=, < and >")
+    add_repeated("--group-by", metavar="KEY", help="take runs with the same value together")
+    parser.add_argument(
+        "--earlier", action="store_true", help="also runs that a new start in their folder replaced"
+    )
+
+
+def add_sort(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sort", metavar="METRIC", help="by its best; or METRIC:last, or a config key"
+    )
+
+
+def choose(args: argparse.Namespace, nested: bool = False) -> Choice:
+    finder = Finder(args.runs, args.earlier, nested)
+    sweep = Sweep(finder.look()).where(args.where or [])
+    return Choice(sweep, sweep.grouping(args.group_by or []), finder.is_one_run)

@@ -1,0 +1,184 @@
+"""Reading one attempt by name, through its index. A second read costs only what is new."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from writers.events.media.base import Media
+from writers.events.names import Series
+from writers.events.scalars import Scalars, join
+from writers.record import batches, index, layout, stream
+from writers.record.index import Segment, Stretch
+from writers.record.media import scratch
+
+T = TypeVar("T")
+
+
+class IndexedFile:
+    """An attempt's file, as segments and the batches after the last of them.
+
+    Segments that it has to make go to the record's cache or, if that may not or can't be written,
+    to a temporary folder.
+    """
+
+    def __init__(
+        self, run: Path, number: int, may_write: bool, on_damage: Callable[[int, int], None]
+    ) -> None:
+        self._path, self._cache = layout.attempt_file(run, number), layout.cache_folder(run)
+        self._may_write, self._on_damage = may_write, on_damage
+        self._scratch: Path | None = None
+        self._distrusted: set[Path] = set()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._segments: list[Segment] = []
+        self._definitions: dict[str, dict[str, Any]] = {}
+        self._tail, self._mark = Stretch(0), 0
+        self._seen: tuple[int, int] | None = None
+        self._is_live = False
+        # Of a live attempt, for each name that was asked for: how many segments, and their values.
+        self._kept: dict[str, tuple[int, np.ndarray]] = {}
+        self._media: tuple[int, list[dict[str, Any]]] = (0, [])
+
+    def update(self) -> None:
+        status = os.stat(self._path)
+        if self._seen == (state := (status.st_size, status.st_mtime_ns)):
+            return
+        with open(self._path, "rb", buffering=0) as file:
+            if self._mark != index.fingerprint(file, self._tail.end):
+                self._forget()
+            self._is_live = self._seen is not None
+            while self._adopt(file, self._cache):
+                pass
+            if self._tail.end < status.st_size:
+                self._scan(file)
+            self._seen, self._mark = state, index.fingerprint(file, self._tail.end)
+
+    def head(self) -> tuple[int | None, int]:
+        """The attempt's resume point, and its version."""
+        start_iter, version = self._segments[0].head if self._segments else self._tail.head
+        return start_iter, version
+
+    def series(self) -> dict[str, Series]:
+        known = {name: Series(name, **fields) for name, fields in self._definitions.items()}
+        return known | {each.name: each for each in self._tail.scalars().compact().series}
+
+    def clocks(self) -> list[int]:
+        found = [clock for each in self._segments for clock in each.clocks] + self._tail.clocks()
+        return [min(found), max(found)] if found else []
+
+    def scalars(self, names: Collection[str], in_order: bool) -> Scalars:
+        indexed = [name for name in names if name in self._definitions]
+        tail = self._tail.scalars()
+        try:
+            found = self._matrices(indexed)
+        except _Unsound:
+            return self.scalars(names, in_order)
+        series = [Series(name, **self._definitions[name]) for name in indexed]
+        stored = index.to_scalars([(each, found[each.name]) for each in series], in_order)
+        return join([stored, tail.take(tail.rows_of(lambda each: each.name in names)).compact()])
+
+    def media(self) -> list[Media]:
+        count, entries = self._media
+        try:
+            for segment in self._segments[count:]:
+                entries = entries + self._read(segment, segment.media)
+        except _Unsound:
+            return self.media()
+        self._media = len(self._segments), entries
+        folder = self._path.parent
+        return [
+            batches.stored_media(folder, entry, partial(self._info, entry))
+            for entry in [*entries, *self._tail.media]
+        ]
+
+    def _info(self, entry: dict[str, Any]) -> dict[str, Any]:
+        if entry["info"] is not None:
+            return entry["info"]
+        offset, place = entry["batch"]
+        return stream.batch_at(self._path, offset)[1]["media"][place]["info"]
+
+    def _matrices(self, names: list[str]) -> dict[str, np.ndarray]:
+        parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        starting = defaultdict(list)
+        for name in names:
+            count, matrix = self._kept.get(name, (0, None))
+            parts[name] += [] if matrix is None else [matrix]
+            starting[count].append(name)
+        wanted: list[str] = []
+        for number, segment in enumerate(self._segments):
+            wanted += starting[number]
+            for name, matrix in self._read(segment, partial(list, segment.matrices(wanted))):
+                parts[name].append(matrix)
+        found = {
+            name: each[0] if len(each := parts.pop(name)) == 1 else np.concatenate(each, axis=1)
+            for name in names
+        }
+        if self._is_live:
+            self._kept |= {name: (len(self._segments), each) for name, each in found.items()}
+        return found
+
+    def _read(self, segment: Segment, read: Callable[[], T]) -> T:
+        """After harm to a segment, it is made again, and the caller must start anew."""
+        try:
+            return read()
+        except index.UNSOUND:
+            self._distrusted.add(segment.path)
+            self._forget()
+            self.update()
+            raise _Unsound from None
+
+    def _adopt(self, file: IO[bytes], folder: Path) -> bool:
+        """Go on after the segment that starts where the tail does, if there is one."""
+        path = index.segment_path(self._path, folder, self._tail.start)
+        if path in self._distrusted or not (segment := index.find_segment(path, file)):
+            return False
+        self._segments.append(segment)
+        self._definitions.update({name: each[0] for name, each in segment.names.items()})
+        self._tail = segment.following()
+        for span in segment.damage:
+            self._on_damage(*span)
+        return True
+
+    def _scan(self, file: IO[bytes]) -> None:
+        damage: list[tuple[int, int]] = []
+
+        def note(start: int, end: int) -> None:
+            damage.append((start, end))
+            self._on_damage(start, end)
+
+        decoder = batches.Decoder(self._path.parent, self._tail.iteration)
+        for sealed, batch, details in stream.decode(stream.scan(self._path, note, self._tail.end)):
+            span = range(sealed.offset, sealed.offset + len(sealed.data))
+            self._tail.damage += [each for each in damage if each[1] == span.start]
+            if span.start >= self._tail.end:  # or the writer's own segment has come between
+                self._tail.add(decoder.chunk(batch, details), details, span, sealed.version)
+            if self._tail.is_full():
+                self._store_the_tail(file)
+
+    def _store_the_tail(self, file: IO[bytes]) -> None:
+        """A damaged stretch isn't cached, since the file may yet be restored from a copy."""
+        path = index.segment_path(self._path, self._cache, self._tail.start)
+        if self._may_write and not self._tail.damage:
+            with suppress(OSError):
+                self._tail.write(self._path, self._cache)
+                if self._adopt(file, self._cache):
+                    return
+        if path not in self._distrusted and self._adopt(file, self._cache):
+            return
+        self._scratch = self._scratch or Path(tempfile.mkdtemp(dir=scratch()))
+        self._tail.write(self._path, self._scratch)
+        self._distrusted.discard(index.segment_path(self._path, self._scratch, self._tail.start))
+        if not self._adopt(file, self._scratch):
+            raise layout.RecordError(f"{self._path} changed while it was being read")
+
+
+class _Unsound(Exception):
+    pass

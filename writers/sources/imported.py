@@ -1,0 +1,166 @@
+"""Another tool's events, held as the attempts of a source."""
+
+import math
+from array import array
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from writers.events.chunk import Chunk, Cut
+from writers.events.media.base import Content, Info, Media
+from writers.events.names import Series
+from writers.events.scalars import Scalars
+from writers.record.media import temporary_file
+from writers.sources.source import Outline
+
+Load = Callable[[], tuple[bytes, Info] | None]
+
+_CHUNK_VALUES, _CHUNK_MEDIA = 20_000, 50
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+def as_number(value: Any) -> float | None:
+    """Of a value in JSON. A whole number past the range of floats is infinite."""
+    if not (isinstance(value, int | float) or value in _NON_FINITE):
+        return None
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def as_step(value: Any) -> int | None:
+    return int(value) if isinstance(value, int | float) and abs(value) < 2**62 else None
+
+
+def as_name(text: str) -> str:
+    """Valid text that isn't empty, as every back end needs."""
+    return text.encode(errors="replace").decode() or "?"
+
+
+class Place(NamedTuple):
+    """Where a row of a log stands. Most logs have one clock, which is both step and iteration."""
+
+    step: int
+    iteration: int
+    wall_time: float = math.nan
+
+
+class Found(NamedTuple):
+    """A media event. Its bytes stay in the log until `load` is called."""
+
+    name: str
+    kind: str
+    suffix: str
+    load: Load
+
+
+class Part:
+    """The events of one start of a run, as a log's reader meets them."""
+
+    def __init__(self, start_iter: int | None = None) -> None:
+        self.start_iter = start_iter
+        self.series: list[Series] = []
+        self.found: list[tuple[int, Place, Found]] = []  # each after that many scalars
+        self._ids: dict[str, int] = {}
+        self._columns: list[array[Any]] = [array(code) for code in "idqqdd"]
+
+    def __len__(self) -> int:
+        return len(self._columns[0]) + len(self.found)
+
+    def add(self, place: Place, values: dict[str, float], x: float = math.nan) -> None:
+        if not values.keys() <= self._ids.keys():
+            for name in values:
+                self.define(name)
+        ids, numbers, *rest = self._columns
+        ids.extend(map(self._ids.__getitem__, values))
+        numbers.extend(values.values())
+        for column, value in zip(rest, (*place, x), strict=True):
+            column.extend([value] * len(values))
+
+    def define(self, name: str, **fields: Any) -> None:
+        if name not in self._ids:
+            self._ids[name] = len(self.series)
+            self.series.append(Series(as_name(name), "all", order=len(self.series)))
+        if fields:
+            self.series[self._ids[name]] = self.series[self._ids[name]]._replace(**fields)
+
+    def add_media(self, place: Place, found: Found) -> None:
+        self.found.append((len(self._columns[0]), place, found._replace(name=as_name(found.name))))
+
+    def scalars(self) -> Scalars:
+        """A copy of what it has so far."""
+        ids, values, steps, iterations, times, xs = map(np.array, self._columns)
+        weights = np.broadcast_to(1.0, len(ids))
+        return Scalars(tuple(self.series), ids, values, steps, iterations, times, weights, xs)
+
+
+class _Loaded(Content):
+    def __init__(self, found: Found) -> None:
+        super().__init__()
+        self.name, self.kind, self.suffix, self._load = found
+
+    def encode(self) -> tuple[bytes, Info] | None:
+        return self._load()
+
+    def as_file(self, data: bytes, cache: Path) -> Path:
+        """Another tool's folder is left as it is."""
+        return temporary_file(data, self.suffix)
+
+
+class ImportedAttempt:
+    """`found` are its media events, each with the number of scalars that come before it."""
+
+    knows_iterations = False
+
+    def __init__(
+        self,
+        number: int,
+        start_iter: int | None,
+        scalars: Scalars,
+        found: Collection[tuple[int, Place, Found]] = (),
+    ) -> None:
+        self.number, self.start_iter, self.values = number, start_iter, scalars.compact()
+        self.found, self.size = list(found), scalars.size + len(found)
+        clocks = [place.iteration for _, place, _ in self.found]
+        clocks += [int(end(scalars.clocks())) for end in (np.min, np.max) if scalars.size]
+        series = {each.name: each for each in self.values.series}
+        self._outline = Outline(series, [min(clocks), max(clocks)] if clocks else [])
+
+    def chunks(self, advance: Callable[[int], None] = lambda _: None) -> Iterator[Chunk]:
+        before = [count for count, _, _ in self.found]
+        row = first = 0
+        while row < self.values.size or first < len(before):
+            stop = min(row + _CHUNK_VALUES, self.values.size, *before[first + _CHUNK_MEDIA :][:1])
+            last = min(int(np.searchsorted(before, stop, "right")), first + _CHUNK_MEDIA)
+            part = self.values.take(slice(row, stop))
+            part = part._replace(weights=np.ones(part.size))
+            media = [_as_media(*each[1:]) for each in self.found[first:last]]
+            clock = max([*part.clocks().tolist(), *(event.step for event in media)])
+            advance(part.size + len(media))
+            yield Chunk.stored(part, media, [Cut(part.size, len(media), clock, "close")])
+            row, first = stop, last
+
+    def outline(self) -> Outline:
+        return self._outline
+
+    def scalars(self, names: Collection[str], in_order: bool) -> Scalars:
+        return self.values.take(self.values.rows_of(lambda each: each.name in names)).compact()
+
+    def media(self) -> list[Media]:
+        return [_as_media(place, found) for _, place, found in self.found]
+
+    def has_events(self) -> bool:
+        return bool(self.size)
+
+    def last_iteration(self) -> int:
+        return max(self._outline.clocks, default=0)
+
+    def next_step(self) -> int:
+        return self.last_iteration() + 1
+
+
+def _as_media(place: Place, found: Found) -> Media:
+    return Media(found.name, *place, math.nan, _Loaded(found))
