@@ -20,7 +20,7 @@ NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
 LOWEST ?= .venv-lowest
 FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml))
 # What those releases need, and don't ask for.
-OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1'
+OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1' 'opencv-python-headless<4.11'
 
 .PHONY: train test test-trainers test-faults test-services lint train-detectron2 test-detectron2 test-package test-lowest benchmark
 
@@ -91,7 +91,7 @@ $(LOWEST)/bin/python:
 		'py$(filter torch==%,$(FLOORS))=cpu*' '$(filter numpy==%,$(FLOORS))'
 
 $(LOWEST)/.installed: $(LOWEST)/bin/python pyproject.toml
-	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core $(OF_THEIR_TIME)
+	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core mmengine-lite playwright $(OF_THEIR_TIME)
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable > $(LOWEST)/before.txt
 	$(LOWEST)/bin/python -m pip install --quiet --editable '.[lightning,mlflow,transformers]'
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable | diff $(LOWEST)/before.txt -

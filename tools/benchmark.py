@@ -196,6 +196,35 @@ def reading() -> None:
     row("read one metric of 20,000 steps", "wall", ours, {"EventAccumulator": peer}, 30)
 
 
+def sweeps() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        both = ["record", "tensorboard"]
+        size = measure("sweeps.make", 1, folder, runs=100, steps=20_000, backends=both)
+        print(
+            f"bytes a value: {size['record']:.1f} in the record, {size['index']:.1f} in its index"
+        )
+        peer = {"TensorBoard's loader": measure("sweeps.tensorboard", 3, folder)}
+        row("one metric of 100 runs", "wall", measure("sweeps.one_metric", 3, folder), peer, 10)
+        row("writers runs", "wall", measure("sweeps.command", 3, folder), peer, 10)
+
+
+def sweep_sizes() -> None:
+    for runs, steps in [(10, 20_000), (100, 20_000), (10, 200_000), (1000, 2000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            measure("sweeps.make", 1, folder, runs=runs, steps=steps, backends=["record"])
+            one, table = (
+                measure(f"sweeps.{name}", 3, folder) for name in ("one_metric", "command")
+            )
+            print(
+                f"{runs} runs of {steps:,} steps: one metric {duration(one['wall'])}, "
+                f"{one['memory']:+.0f} MB; writers runs {duration(table['wall'])}",
+                flush=True,
+            )
+    for steps in (20_000, 200_000):
+        cost = measure("sweeps.live", steps=steps)
+        print(f"a live run of {steps:,} steps: again in {duration(cost['again'])}", flush=True)
+
+
 def alerts() -> None:
     for config, steps in [("digits.yaml", 600), ("mask_rcnn_shapes.yaml", 100)]:
         runs = [
@@ -210,9 +239,8 @@ def alerts() -> None:
 
 def main() -> None:
     speed = (real_step, profile, step, scalars, every_value, media, imports, ranks)
-    parts = {
-        part.__name__: part for part in (*speed, reading, long_runs, memory, odd_loads, alerts)
-    }
+    scale = (reading, sweeps, sweep_sizes, long_runs, memory, odd_loads)
+    parts = {part.__name__: part for part in (*speed, *scale, alerts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--job", help=argparse.SUPPRESS)

@@ -1,6 +1,5 @@
 """show, plot, export and sync."""
 
-import argparse
 import csv
 import math
 
@@ -8,11 +7,11 @@ import pandas as pd
 import PIL.Image
 import pytest
 
+from tests.support.commands import drawn
 from tests.support.loops import train
 from tests.support.processes import run_python
 from tests.support.readers import json_rows, read_tensorboard
 from writers import open_run, read_run
-from writers.cli import plot
 from writers.cli.main import main
 
 OLD = """\
@@ -37,11 +36,6 @@ def writers(*words):
     main([str(word) for word in words])
 
 
-def drawn(*words):
-    plot.add_arguments(parser := argparse.ArgumentParser())
-    return plot.figure(parser.parse_args([*map(str, words), "-o", "a.png"]))
-
-
 def test_an_old_folder_reads_as_one_history(old, warnings):
     run = read_run(old)
     assert list(run.scalars("total_loss").value) == [2.0, 1.5]
@@ -57,7 +51,8 @@ def test_an_old_folder_syncs_once(old):
     assert (old / "metrics.json").read_text() == OLD
 
 
-def test_show_puts_runs_side_by_side(old, tmp_path, capsys):
+def test_show_puts_runs_side_by_side(old, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     with open_run(tmp_path / "[new]", ["record"], cfg={"SOLVER": {"BASE_LR": 0.1}}) as storage:
         for value in (3, 1, 2):
             storage.put_scalars(**{"total_loss": value, "[red]AP\x1b[2J:smile:": value})

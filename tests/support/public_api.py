@@ -102,6 +102,7 @@ def describe_flags():
         for action in parser._actions:  # noqa: SLF001
             for flag in action.option_strings or [action.dest]:
                 found[f"{command.__name__.rpartition('.')[2]} {flag}"] = f"{action.required=}"
+    found["export run"] = found["export runs"]  # nobody types a positional argument's name
     return found
 
 

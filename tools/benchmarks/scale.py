@@ -21,7 +21,7 @@ def _resident() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
 
-def _peak() -> float:
+def peak() -> float:
     """Linux's high-water mark. `getrusage` would start from that of the parent process."""
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1e3
@@ -100,23 +100,23 @@ def detectron2_memory(folder: str, steps: int) -> Result:
 
 
 def read_one(folder: str) -> Result:
-    import pandas  # noqa: F401
     import pyarrow  # noqa: F401
 
-    before, start = _peak(), time.perf_counter()
-    writers.read_run(folder).scalars(_NAME)
-    return {"wall": time.perf_counter() - start, "memory": _peak() - before}
+    read_run = writers.read_run  # which imports pandas
+    before, start = peak(), time.perf_counter()
+    read_run(folder).scalars(_NAME)
+    return {"wall": time.perf_counter() - start, "memory": peak() - before}
 
 
 def resume(folder: str, steps: int) -> Result:
     """Until every writer has caught up. The loop itself doesn't wait for that."""
-    before, start = _peak(), time.perf_counter()
+    before, start = peak(), time.perf_counter()
     with writers.open_run(folder, _LOCAL, start_iter=steps - 100) as storage:
         for row in rows(50, PERIOD):
             storage.put_scalars(**row)
             storage.step()
         Run.of(storage).flush_workers(time.monotonic() + 3600)
-    return {"wall": time.perf_counter() - start, "memory": _peak() - before}
+    return {"wall": time.perf_counter() - start, "memory": peak() - before}
 
 
 def read_against_tensorboard(folder: str, steps: int) -> Result:

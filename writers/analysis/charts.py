@@ -70,13 +70,15 @@ def plan(sweep: Sweep, patterns: Sequence[str] | None) -> tuple[list[str | Famil
         stand_ins |= {
             name: each for each in _evaluated_once(sweep, singles) for name in each.members
         }
-    parts: list[dict[str, str | Family]] = [{}, {each.title: each for each in families}, {}, {}]
+    parts: list[list[str | Family]] = [[], [*families], [], []]
+    seen = set()
     for name in singles:
         subject, rank = stand_ins.get(name, name), names.rank(sweep.series[name])
         part = 0 if patterns or rank <= Rank.OTHER_LOSS else 3 if rank == Rank.HOUSEKEEPING else 2
-        if not any(_title(subject) in each for each in parts):
-            parts[part][_title(subject)] = subject
-    every = [subject for part in parts for subject in part.values()]
+        if _title(subject) not in seen:
+            seen.add(_title(subject))
+            parts[part].append(subject)
+    every = [subject for part in parts for subject in part]
     count = len(every) if patterns else min(len(every) - len(parts[3]) or len(every), MAX_CHARTS)
     return every[:count], [_title(subject) for subject in every[count:]]
 

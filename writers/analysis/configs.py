@@ -97,19 +97,20 @@ def is_seed(key: str) -> bool:
 
 def differing_keys(configs: Sequence[Flat]) -> list[str]:
     """Seeds come last. A key that only names the run doesn't count, nor a run with no config."""
-    known = [each for each in configs if not all(map(_is_ours, each))]
-    with_ours = [each for each in configs if any(map(_is_ours, each))]
+    known = [each for each in configs if not all(map(is_ours, each))]
+    with_ours = [each for each in configs if any(map(is_ours, each))]
     keys = []
     for key in dict.fromkeys(key for config in configs for key in config):
-        among = with_ours if _is_ours(key) else known
+        among = with_ours if is_ours(key) else known
         if _NAMES_THE_RUN.search(key) or all(c.get(key, ...) == among[0].get(key) for c in among):
             continue
         if len({comparable(each[key]) if key in each else None for each in among}) > 1:
             keys.append(key)
-    return sorted(keys, key=lambda key: (_is_ours(key), is_seed(key)))
+    return sorted(keys, key=lambda key: (is_ours(key), is_seed(key)))
 
 
-def _is_ours(key: str) -> bool:
+def is_ours(key: str) -> bool:
+    """Whether this library adds it to any config, even to none."""
     return key.startswith(("WRITERS.", "WANDB.")) or key == "OUTPUT_DIR"
 
 

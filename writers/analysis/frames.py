@@ -51,7 +51,7 @@ def frame(parts: Sequence[Named], runs: Sequence[str] | None = None) -> pd.DataF
     codes = {name: code for code, name in enumerate(every)}
     ids = [np.array([codes[n] for n in own], np.int32)[each["name"]] for own, each in parts]
     table: dict[str, Any] = {}
-    for key in parts[0][1]:
+    for key in list(parts[0][1]):
         pieces = ids if key == "name" else [each.pop(key) for _, each in parts]
         table[key] = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
     table["name"] = pd.Categorical.from_codes(table["name"], pd.Index(every))

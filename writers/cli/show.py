@@ -9,11 +9,11 @@ from writers.analysis import charts, configs, lines, names
 from writers.analysis.curves import Point, score
 from writers.analysis.names import Family
 from writers.analysis.standings import Standings, row_of
+from writers.analysis.stored_run import StoredRun
 from writers.analysis.story import story
 from writers.analysis.sweep import Column, Group, Sweep
 from writers.cli import choice, runs
 from writers.cli.tables import BARS, Cells, fits, least_width, print_table, say, terminal_width
-from writers.config.forms import users_part
 
 HELP = "print how a run ended, and the last value, the best and the trend of each metric"
 add_arguments = choice.add_arguments
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     _print_families([each for each in families if not each.is_of_classes], groups)
     _print_classes([each for each in families if each.is_of_classes], groups)
     if len(sweep.runs) == 1:
-        _print_config(configs.flat(users_part(sweep.runs[0].read_config())))
+        _print_config(_users_part(sweep.runs[0]))
     elif len(sweep.runs) <= _MAX_STORIES:
         _print_differences(sweep)
 
@@ -174,6 +174,10 @@ def _in_panels(columns: list[Cells]) -> list[Cells]:
     ]
 
 
+def _users_part(run: StoredRun) -> configs.Flat:
+    return {key: value for key, value in run.settings.items() if not configs.is_ours(key)}
+
+
 def _print_config(config: configs.Flat) -> None:
     if config:
         print()
@@ -186,14 +190,15 @@ def _print_config(config: configs.Flat) -> None:
 
 def _print_differences(sweep: Sweep) -> None:
     print()
-    unknown = [each.name for each in sweep.runs if not users_part(each.read_config())]
-    if sweep.keys:
-        columns = [Cells("config", sweep.keys, least=24)]
-        for each in sweep.runs:
-            values = [configs.as_text(Column("key", key).of(each)) for key in sweep.keys]
-            columns.append(Cells(each.name, values, least=10))
+    keys, known = sweep.keys, [each for each in map(_users_part, sweep.runs) if each]
+    if len(known) == 1 and len(known[0]) <= _MAX_CONFIG_KEYS:
+        keys = [*known[0], *keys]
+    columns = [Cells("config", keys, least=24)]
+    for each in sweep.runs:
+        gap = "-" if _users_part(each) else "unknown"
+        values = [configs.as_text(each.settings.get(key, gap)) for key in keys]
+        columns.append(Cells(each.name, values, least=10))
+    if keys:
         print_table(columns)
-    if unknown:
-        say(f"The config of {runs.listed(unknown)} is unknown.")
-    elif not sweep.keys:
-        say("The configs are the same.")
+    else:
+        say(f"The configs are {'the same' if len(known) == len(sweep.runs) else 'unknown'}.")

@@ -37,7 +37,7 @@ def printable(text: str) -> str:
 
 
 def _as_shown(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = (sys.stdout.encoding or "utf-8").lower()
     text = printable(text) if encoding.startswith("utf") else printable(text).translate(_PLAIN)
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
