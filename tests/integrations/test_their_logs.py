@@ -43,3 +43,25 @@ def test_a_trainers_state_reads_as_the_trainer_loads_it(tmp_path):
         for name, value in row.items()
         if name != "step"
     ]
+
+
+@pytest.mark.parametrize("checkpoint", [None, 10])
+def test_a_killed_trainers_events_go_on_after_its_checkpoint(tmp_path, checkpoint):
+    from torch.utils.tensorboard import SummaryWriter
+    from transformers import TrainerState, TrainingArguments
+    from transformers.integrations import TensorBoardCallback
+
+    arguments = TrainingArguments(str(tmp_path), learning_rate=0.25, report_to=[])
+    callback = TensorBoardCallback(SummaryWriter(tmp_path / "runs/Dec26_10-00-00_host"))
+    callback.on_train_begin(arguments, state := TrainerState(), None)
+    for state.global_step in (10, 20):
+        callback.on_log(arguments, state, None, {"loss": 2, "eval_f1": 0.5})
+        if state.global_step == checkpoint:
+            (folder := tmp_path / "checkpoint-10").mkdir()
+            state.save_to_json(folder / "trainer_state.json")
+    callback.on_train_end(arguments, state, None)
+    (run,) = read_runs(tmp_path).values()
+    assert run.scalars()[["name", "step"]].values.tolist() == [
+        [name, step] for step in (10, 20) for name in ("loss", "eval_f1")
+    ]
+    assert run.path == tmp_path and run.config["learning_rate"] == 0.25

@@ -85,7 +85,12 @@ def test_a_purge_step_supersedes_what_tensorboard_purges(tmp_path):
         with SummaryWriter(tmp_path, purge_step=start or None) as writer:
             for step in range(start, stop):
                 writer.add_scalar("loss", start, step)
-    assert triples(read_run(tmp_path)) == sorted(read_tensorboard(tmp_path).scalars)
+        next(tmp_path.glob("events*")).rename(tmp_path / f"tfevents.1.host.2.{start + 1}")
+    theirs = sorted(read_tensorboard(tmp_path).scalars)
+    assert triples(read_run(tmp_path)) == theirs
+    (tmp_path / "tfevents.1.host.2.1").rename(tmp_path / "tfevents.1.host.2.9")
+    (tmp_path / "tfevents.1.host.2.7").rename(tmp_path / "tfevents.1.host.2.10")
+    assert triples(read_run(tmp_path)) == theirs
 
 
 def test_a_wandb_folder_reads_as_its_records_say(offline):
@@ -121,9 +126,11 @@ def test_an_old_run_moves_to_another_back_end_once_and_is_left_as_it_was(log, re
     assert read_hparams(tmp_path)["lr"] == 0.1 and sorted(folder.rglob("*")) == before
 
 
-def test_tensorboard_is_not_synced_into_itself(board, capsys):
+@pytest.mark.parametrize("backend", ["json", "tensorboard"])
+@pytest.mark.parametrize("log", ["board", "offline"])
+def test_sync_does_not_hide_the_log_that_it_reads(request, capsys, log, backend):
     with pytest.raises(SystemExit, match="2"):
-        writers("sync", board, "--to", "tensorboard")
+        writers("sync", request.getfixturevalue(log), "--to", backend)
     assert "-o FOLDER" in capsys.readouterr().err
 
 

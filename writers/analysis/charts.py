@@ -25,6 +25,7 @@ class Look(NamedTuple):
     log_x: bool = False
     log_y: bool | None = None  # by default, where the values span much
     span: Span | None = None
+    span_label: str | None = None  # the x axis that `span` is for, if not any
     limits: Span | None = None  # of y; by default, the usual values'
     clips: bool = True
     points: int = 150
@@ -33,7 +34,7 @@ class Look(NamedTuple):
 
 class Trace(NamedTuple):
     group: int
-    kind: str  # curve, validation, superseded or member
+    kind: str  # curve, validation, superseded, member, or the fewer runs that go on in a group
     name: str
     line: Line
 
@@ -44,6 +45,7 @@ class Chart(NamedTuple):
     traces: list[Trace]
     marks: list[tuple[int, float, Mark]]  # each with its group and its x
     log_y: bool
+    span: Span | None
     limits: Span | None
 
     def outliers(self) -> list[tuple[int, scales.Outlier]]:
@@ -104,8 +106,8 @@ def _evaluated_once(sweep: Sweep, metrics: list[str]) -> list[Family]:
 
 def twin_of(name: str, sweep: Sweep) -> str | None:
     """The same metric on the validation set, which shares its chart."""
-    series = sweep.series.get(f"val/{name}")
-    return series.name if series and series.axis == sweep.series[name].axis else None
+    found = [sweep.series[each] for each in names.twins(name) if each in sweep.series]
+    return next((each.name for each in found if each.axis == sweep.series[name].axis), None)
 
 
 def class_chart(family: Family, groups: Sequence[Group]) -> ClassChart:
@@ -163,8 +165,9 @@ def chart(
                 marks += [(number, x, mark) for x, mark in ruler.place(run, curve, events)]
         for kind, name, each in [("curve", title, own), ("validation", twin, twins)]:
             if each:
-                line = each[0] if len(each) == 1 else lines.across(each)
+                line, rest = (each[0], None) if len(each) == 1 else lines.of_a_group(each)
                 traces.append(Trace(number, kind, name or "", line))
+                traces += [Trace(number, "fewer runs", name or "", rest)] if rest else []
     drawn = [each.line for each in traces if each.kind != "superseded"]
     first = series[0] if series else None
     is_a_rate = first is not None and names.rank(first) == Rank.RATE
@@ -176,7 +179,8 @@ def chart(
     limits = look.limits
     if limits is None and look.clips and not (is_a_rate or is_bounded):
         limits = scales.usual_range(drawn, log_y)
-    return Chart(title, ruler.label, traces, marks, log_y, limits)
+    title += f" and {twin}" if twin and twin != f"val/{title}" else ""
+    return Chart(title, ruler.label, traces, marks, log_y, ruler.span, limits)
 
 
 class _Ruler:
@@ -186,10 +190,11 @@ class _Ruler:
         self._look = look
         self._axis = next(iter(axes)) if look.x == "axis" and len(axes) == 1 else None
         self.label = "minutes since the start" if look.x == "time" else self._axis or "step"
+        self.span = look.span if look.span_label in (None, self.label) else None
 
     def line(self, run: StoredRun, curve: Curve) -> Line:
         look = self._look
-        line = lines.as_line(self._xs(run, curve), curve.values, look.points, look.span, look.log_x)
+        line = lines.as_line(self._xs(run, curve), curve.values, look.points, self.span, look.log_x)
         return lines.smoothed(line, look.smoothing)
 
     def place(self, run: StoredRun, curve: Curve, marks: list[Mark]) -> list[tuple[float, Mark]]:
@@ -198,7 +203,7 @@ class _Ruler:
         xs, at = self._xs(run, curve), [mark.iteration for mark in marks]
         if not np.array_equal(xs, curve.clocks):
             at = np.interp(at, np.maximum.accumulate(curve.clocks), xs).tolist()
-        low, high = self._look.span or (-np.inf, np.inf)
+        low, high = self.span or (-np.inf, np.inf)
         return [(x, mark) for x, mark in zip(at, marks, strict=True) if low <= x <= high]
 
     def _xs(self, run: StoredRun, curve: Curve) -> np.ndarray:

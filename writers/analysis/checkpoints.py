@@ -19,7 +19,8 @@ class Checkpoint(NamedTuple):
     is_the_best: bool  # or else it is only the last
 
 
-def checkpoint_of(run: StoredRun, metric: str, best: Point | None) -> Checkpoint | None:
+def checkpoint_of(run: StoredRun, metric: str | None, best: Point | None) -> Checkpoint | None:
+    """Weights that were kept as the best by `metric`, or else those of the step of `best`."""
     if not run.is_latest:
         return None
     saved = list(best_models(run.folder))

@@ -33,8 +33,12 @@ class Point(NamedTuple):
 
 
 class Score(NamedTuple):
+    """`min` and `max` are the best, if the one or the other is better."""
+
     last: Point
     best: Point | None
+    min: Point | None = None
+    max: Point | None = None
 
 
 def by_name(scalars: Scalars) -> Iterator[tuple[str, Scalars]]:
@@ -83,29 +87,33 @@ def score(curve: Curve) -> Score:
     def point(place: int, value: float, is_smoothed: bool = False) -> Point:
         return Point(float(value), int(curve.steps[place]), float(curve.xs[place]), is_smoothed)
 
-    last, end = point(-1, curve.values[-1]), direction(curve.series)
-    places = np.flatnonzero(np.isfinite(curve.values))
-    if end is None or not places.size:
+    last, places = point(-1, curve.values[-1]), np.flatnonzero(np.isfinite(curve.values))
+    if not places.size:
         return Score(last, None)
     values = curve.values[places]
-    choose = np.argmin if end == "min" else np.argmax
-    if not _is_noisy(curve.series, values, best := int(choose(values))):
-        return Score(last, point(places[best], values[best]))
     size = max(3, min(len(values) // 20, 20), len(values) // 200) | 1
     first = len(values) % size  # so that the last stretch ends with the curve
-    medians = np.partition(values[first:].reshape(-1, size), size // 2)[:, size // 2]
-    best = int(choose(medians))
-    return Score(last, point(places[first + best * size + size // 2], medians[best], True))
+    extremes = [int(values.argmin()), int(values.argmax())]
+    are_lucky = _may_be_lucky(curve.series, values, extremes)
+    if any(are_lucky):
+        medians = np.partition(values[first:].reshape(-1, size), size // 2)[:, size // 2]
+    ends = {}
+    for end, place, is_lucky in zip(("min", "max"), extremes, are_lucky, strict=True):
+        if is_lucky:
+            best = int(medians.argmin() if end == "min" else medians.argmax())
+            ends[end] = point(places[first + best * size + size // 2], medians[best], True)
+        else:
+            ends[end] = point(places[place], values[place])
+    return Score(last, ends.get(direction(curve.series) or ""), **ends)
 
 
-def _is_noisy(series: Series, values: np.ndarray, best: int) -> bool:
-    """Whether its best value may be one lucky batch."""
-    if len(values) < _MIN_NOISY or series.reduce == "last":
-        return False
-    if len(values) <= _MAX_EVALUATIONS and (series.best or is_evaluation(series.name)):
-        return False
+def _may_be_lucky(series: Series, values: np.ndarray, places: list[int]) -> list[bool]:
+    """For each place, whether its value may be that of one lucky batch."""
+    is_exact = len(values) <= _MAX_EVALUATIONS and (series.best or is_evaluation(series.name))
+    if is_exact or len(values) < _MIN_NOISY or series.reduce == "last":
+        return [False] * len(places)
     with np.errstate(all="ignore"):
         signs = np.sign(np.diff(values))
-        turns = np.count_nonzero(np.diff(signs[signs != 0]))
-        is_a_spike = np.ptp(values[max(best - 1, 0) : best + 2]) > np.ptp(values) / 2
-    return bool(turns > len(values) / 10 or is_a_spike)
+        is_noisy = np.count_nonzero(np.diff(signs[signs != 0])) > len(values) / 10
+        around = [values[max(place - 1, 0) : place + 2] for place in places]
+        return [bool(is_noisy or np.ptp(each) > np.ptp(values) / 2) for each in around]

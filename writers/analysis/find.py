@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from writers.analysis.stored_run import StoredRun
 from writers.files import PathLike
 from writers.notices import Notices
 from writers.record.layout import RecordError
-from writers.sources.kinds import KNOWN, Folder
+from writers.sources.kinds import DETECTRON2, KNOWN, Folder
 from writers.sources.stored import Stored
 
 _MAX_DEPTH, _MAX_FOLDERS = 8, 50_000
@@ -44,7 +44,7 @@ class Finder:
         self._roots = list(dict.fromkeys(map(_with_number, paths)))
         self._earlier, self._nested, self._may_write = earlier, nested, may_write
         self._stored: dict[Path, Stored] = {}
-        self._runs: dict[tuple[str, int | None], StoredRun] = {}
+        self._runs: dict[tuple[Path, int | None], StoredRun] = {}
         self._notices = Notices()
         self.problems: dict[str, str] = {}
         self.is_one_run = False  # one path was given, and it is the only run
@@ -66,15 +66,17 @@ class Finder:
             raise errors[0]
         for name, problem in self.problems.items():
             self._notices.warn_once(problem, f"The run {name} is left out: {problem}")
-        self._runs = {(run.name, run.number): run for run in found}
+        _use_titles(found)
+        self._runs = {(run.stored.given, run.number): run for run in found}
         self._stored = {run.stored.given: run.stored for run in found}
         self.is_one_run = len(found) == 1 and [each[1:] for each in places] == self._roots
         return found
 
     def _open(self, name: str, path: Path, number: int | None) -> list[StoredRun]:
         def run(name: str, number: int | None) -> StoredRun:
-            known = self._runs.get((name, number))
+            known = self._runs.get((path, number))
             opened = known if known and known.stored is stored else StoredRun(name, stored, number)
+            opened.name = name
             opened.is_moved_aside = path.parent.name == "previous" and (path, None) not in roots
             return opened.refresh()
 
@@ -105,7 +107,7 @@ class Finder:
     def _walk(self, root: Path) -> list[Path]:
         """Links are followed last, so that a run has the name of its real folder."""
         top = Folder(root)
-        is_alone = top.has_record or (top.log is not None and top.log.tool == "detectron2")
+        is_alone = top.has_record or (top.log is not None and top.log.tool == DETECTRON2)
         if is_alone and not (self._nested or self._earlier):
             return [root]
         found, seen = [], set()
@@ -142,6 +144,18 @@ def one_run(path: PathLike) -> StoredRun:
     run = StoredRun(_short_name(given), Stored(given), number).refresh()
     run.warn_of_earlier_runs()
     return run
+
+
+def _use_titles(runs: list[StoredRun]) -> None:
+    """W&B names its folders by the time. A run's own name stands for that, if no other has it."""
+    titled = {
+        run: "/".join([*run.name.split("/")[:-1], run.stored.title])
+        for run in runs
+        if run.stored.title and run.number is None and run.stored.files[-1].parent.name in run.name
+    }
+    counts = Counter([*titled.values(), *(run.name for run in runs)])
+    for run, name in titled.items():
+        run.name = name if counts[name] == 1 else run.name
 
 
 def _with_number(given: PathLike) -> tuple[Path, int | None]:

@@ -93,7 +93,8 @@ def table(sweep: Sweep, pattern: str) -> pd.DataFrame:
     scores = [run.scores(metrics) for run in sweep.runs]
     for name in metrics:
         last = f"{name}:last" if name in columns else name
-        for kind, label in [("last", last), ("best", f"{name}:best")]:
+        end = names.direction(sweep.series[name]) or "best"
+        for kind, label in [("last", last), (end, f"{name}:best")]:
             points = [getattr(each.get(name), kind, None) for each in scores]
             columns[label] = [point.value if point else np.nan for point in points]
     return pd.DataFrame(columns)

@@ -108,6 +108,18 @@ def across(lines: Sequence[Line], is_a_group: bool = True) -> Line:
     return Line(xs, mean, low, mean + spread, broken)
 
 
+def of_a_group(lines: Sequence[Line]) -> tuple[Line, Line | None]:
+    """Their mean as far as all of them reach, and from there on, if some end early."""
+    line = across(lines)
+    is_whole = np.all([np.isfinite(_at(line.xs, each)) for each in lines if len(each.xs)], 0)
+    stop = int(np.flatnonzero(is_whole).max(initial=-1)) + 1 if all(len(e.xs) for e in lines) else 0
+    if stop >= len(line.xs):
+        return line, None
+    columns = [line.xs, line.ys, *line.band()]
+    whole, rest = [c[:stop] for c in columns], [c[max(stop - 1, 0) :] for c in columns]
+    return Line._make([*whole, line.broken]), Line._make([*rest, np.empty(0)])
+
+
 def _at(xs: np.ndarray, line: Line) -> np.ndarray:
     """A thinned line stands for half a stretch more at each end."""
     slack = np.ptp(line.xs) / len(line.xs) if line.low is not None else 0

@@ -12,14 +12,20 @@ from writers.events.names import OF_A_CLASS, Series, matches
 
 _MIN_NUMBERED, _MIN_SHARING_A_PREFIX = 4, 25  # members of a family
 
+_VALIDATION = ("val", "valid", "validation", "eval")
+
 
 def _any_of(words: str) -> re.Pattern[str]:
     return re.compile(rf"\b({'|'.join(words.split())})\b".replace("_", " "))
 
 
-_LOSS = _any_of(r"loss\w* (?!gloss)\w*loss nll xent cross_entropy cost")
+_LOSS = _any_of(
+    r"loss\w* (?!gloss)\w*loss nll xent cross_?entropy b?ce cost "
+    r"neg(ative)?_log_?likelihood"
+)
 _LOWER = _any_of(
-    r"err errors? [cwe]er perplexity ppl bp[bcd] r?ms(l)?e s?map?e l_[12] kld? fid kid fvd lpips "
+    r"err errors? [cwetd]er perplexity ppl bp[bcd] n?r?ms(l)?e rmsd s?ma[ps]?e crps mcd mean_rank "
+    r"l_[12] kld? fid kid fvd lpips "
     r"dists niqe ece brier epe [af]de n?me mpjpe abs_rel chamfer hausdorff hd dist distance "
     r"divergence regret false_\w+ f[pn]r miss time runtime latency duration"
 )
@@ -27,16 +33,22 @@ _SCORE = _any_of(
     r"m?ap acc accuracy top_[15] m?_?iou m?_?dice f_1 pq auc auroc bleu rouge\w* psnr [cw]er "
     r"perplexity ppl fid return reward"
 )
-_HIGHER = _any_of(r"m?a[pr][sml]? m?acc accuracy \w*iou dice precision recall f_1 score per_second")
-_EVALUATION = _any_of(r"val valid validation eval evaluation test dev")
+_HIGHER = _any_of(
+    r"m?a[pr][sml]? m?acc accuracy \w*iou m?dice precision recall f_1 \w*score per_second top_[15] "
+    r"[prs]q auc auroc auprc \w*bleu rouge\w* meteor cider psnr ssim returns? rewards? rew success "
+    r"exact_match em mrr ndcg hits mcc matthews pearson\w* spearman\w* r_2"
+)
+_EVALUATION = _any_of(r"val valid validation eval evaluation test dev hparam")
 _TASKS = _any_of(r"bbox segm keypoints sem_seg panoptic_seg coco m?ap m_?iou")
-_PHASE = _any_of(r"train training total main step epoch val valid validation eval test dev")
+_PHASE = _any_of(r"train training total main step epoch val valid validation eval test dev hparam")
 _RATE = _any_of(r"lr learning_rate")
 _HOUSEKEEPING = _any_of(r"time runtime per_second memory mem flos system")
 _COUNTER = re.compile(
     r"(^|/)(eta_seconds|epoch|(global_)?step|iter(ation)?|hp_metric|total_flos)$|^(system|norm)/"
 )
-_NO_BEST = _any_of(r"momentum norm memory mem scale ^num")
+_SETTING = _any_of(r"(scale|weight|coef)$")
+_NO_BEST = _any_of(r"momentum norm memory mem scale ^num (samples|examples|tokens|count|size)$")
+_IN_A_SUB_RUN = re.compile(r"(.+)_([^/]+)/\1")  # as `SummaryWriter.add_scalars` names it
 
 
 class Rank(IntEnum):
@@ -66,6 +78,12 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[a-z]+|\d+", name.lower()))
 
 
+def _plain(name: str) -> str:
+    """``loss_val/loss`` gives ``loss/val``."""
+    found = _IN_A_SUB_RUN.fullmatch(name)
+    return f"{found[1]}/{found[2]}" if found else name
+
+
 def _of_a_class(name: str) -> tuple[str, str] | None:
     """The metric and the class, whose name may have a slash. ``acc-val`` has none."""
     for start in [0, *(found.end() for found in re.finditer("/", name))]:
@@ -76,7 +94,12 @@ def _of_a_class(name: str) -> tuple[str, str] | None:
 
 def direction(series: Series) -> str | None:
     """``min`` or ``max``, or None for such as a learning rate."""
-    return series.best or _direction(series.name)
+    return "max" if is_guessed(series) else series.best or _direction(series.name)
+
+
+def is_guessed(series: Series) -> bool:
+    """Whether nothing says which way is better."""
+    return not series.best and _direction(series.name) == "unknown"
 
 
 @lru_cache(maxsize=1 << 16)
@@ -89,12 +112,13 @@ def _direction(name: str) -> str | None:
     if _COUNTER.search(name.lower()):
         return None
     for part in reversed(parts):
-        if _NO_BEST.search(part) and not _LOSS.search(part):
+        is_scored = _LOSS.search(part) or _HIGHER.search(part)
+        if _SETTING.search(part) or (_NO_BEST.search(part) and not is_scored):
             return None
         for words, end in [(_LOSS, "min"), (_LOWER, "min"), (_HIGHER, "max"), (_RATE, None)]:
             if words.search(part):
                 return end
-    return "max"
+    return "unknown"
 
 
 def is_evaluation(name: str) -> bool:
@@ -109,6 +133,7 @@ def rank(series: Series) -> Rank:
 
 @lru_cache(maxsize=1 << 16)
 def _rank(name: str) -> Rank:
+    name = _plain(name)
     words, is_evaluated = _words(name), is_evaluation(name)
     core, leaf = (" ".join(_PHASE.sub("", w).split()) for w in (words, _words(name.split("/")[-1])))
     if _LOSS.search(words):
@@ -140,8 +165,15 @@ def headlines(series: Mapping[str, Series]) -> list[str]:
     names = ranked(each for each in series.values() if not _of_a_class(each.name))
     main = [name for name in names if rank(series[name]) <= Rank.LOSS]
     if main and rank(series[main[0]]) == Rank.LOSS:  # any evaluation says more than that
-        main[:0] = [name for name in names if rank(series[name]) == Rank.OTHER_EVALUATION][:1]
+        others = [series[name] for name in names if rank(series[name]) == Rank.OTHER_EVALUATION]
+        main[:0] = [each.name for each in sorted(others, key=is_guessed) if direction(each)][:1]
     return main or (names or list(series))[:2]
+
+
+def twins(name: str) -> list[str]:
+    """What the same metric may be called on the validation set."""
+    renamed = [re.sub(r"(?<![^\W_])train(?![^\W_])", to, name) for to in _VALIDATION]
+    return [f"val/{name}", *(each for each in renamed if each != name)]
 
 
 def pick(series: Mapping[str, Series], patterns: Iterable[str]) -> list[str]:

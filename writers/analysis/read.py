@@ -47,6 +47,11 @@ class RecordedRun:
         self.path: Path = run.folder
         self._run = run
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as for another process, opens the run again."""
+        given, number = self._run.stored.given, self._run.number
+        return read_run, (given if number is None else f"{given}@{number}",)
+
     def scalars(self, pattern: str = "*", superseded: bool = False) -> pd.DataFrame:
         """``name, step, value, wall_time, attempt`` of the names that match a glob, in step order.
 
@@ -114,8 +119,11 @@ class RecordedRuns(Mapping[str, RecordedRun]):
     """The runs by their paths under the folder. Each DataFrame takes in new runs and values."""
 
     def __init__(self, path: PathLike) -> None:
-        self._finder = Finder([path])
+        self._path, self._finder = path, Finder([path])
         self._look()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return read_runs, (self._path,)
 
     def scalars(self, pattern: str = "*", superseded: bool = False) -> pd.DataFrame:
         """Every run's `RecordedRun.scalars`, with the column ``run``."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,15 @@ from writers.analysis.checkpoints import checkpoint_of
 from writers.analysis.curves import Point
 from writers.analysis.stored_run import StoredRun
 from writers.analysis.sweep import MISSING, Column, Group, Sweep
+
+SMOOTHED = "~ marks the best of a noisy curve's medians, and not its luckiest step."
+
+_MAX_NAMED = 8
+
+
+def listed(texts: list[str]) -> str:
+    more = f" and {len(texts) - _MAX_NAMED:,} more" if len(texts) > _MAX_NAMED else ""
+    return ", ".join(texts[:_MAX_NAMED]) + more
 
 
 class Figure(NamedTuple):
@@ -43,9 +52,14 @@ class Row(NamedTuple):
         text = " to ".join(map(str, dict.fromkeys(steps[:1] + steps[-1:]))) or "-"
         return f"{text} ({math.floor(share * 100)}%)" if share is not None and share < 1 else text
 
+    def figure(self, column: Column) -> str:
+        if (found := self.figures.get(column)) is None:
+            return "-"
+        return f"{found} (of {found.runs})" if found.runs < len(self.runs) else str(found)
+
     def value(self, column: Column) -> Any:
-        if column.kind in ("last", "best"):
-            return self.figures[column].mean if column in self.figures else MISSING
+        if column in self.figures:
+            return self.figures[column].mean
         return self.label if column == Column("own", "run") else column.of(self.runs[0])
 
 
@@ -53,7 +67,8 @@ class Standings:
     """
     Args:
         metrics: those to show. By default, the headline ones.
-        sort: a metric, which puts its best first, or any other column.
+        sort: a metric, which puts its best first, or any other column. ``:min`` or ``:max``
+            after a metric says which way is better.
 
     Attributes:
         keys: the columns that tell the rows apart.
@@ -69,56 +84,96 @@ class Standings:
     ) -> None:
         self.is_grouped = bool(by)
         self.metrics = sweep.headlines() if metrics is None else list(metrics)
-        self.directions = {name: names.direction(sweep.series[name]) for name in self.metrics}
-        first = [Column("best", name) for name in self.metrics if self.directions[name]]
-        self.order = sweep.column(sort, "best") if sort else next(iter(first), None)
-        if self.order and self.order.kind in ("last", "best"):
-            name = self.order.name
-            self.metrics = list(dict.fromkeys([name] * (name not in self.metrics) + self.metrics))
-            self.directions[name] = names.direction(sweep.series[name])
-            self.order = self.order if self.directions[name] else Column("last", name)
+        name, _, end = (sort or "").rpartition(":")
+        stated = {name: end} if end in ("min", "max") and name in sweep.series else {}
+        self.order = sweep.column(name if stated else sort, "best") if sort else None
+        if self.order and self.order.is_metric and self.order.name not in self.metrics:
+            self.metrics.insert(0, self.order.name)
+        self.directions = {n: names.direction(sweep.series[n]) for n in self.metrics} | stated
+        self._guessed = {n for n in self.metrics if names.is_guessed(sweep.series[n])} - {*stated}
+        if self.order is None:  # by a metric whose better end is known, and that many runs have
+            rated = [name for name in self.metrics if self.directions[name]]
+            rare = {
+                n for n in rated if 2 * sum(n in r.series for r in sweep.runs) < len(sweep.runs)
+            }
+            rated.sort(key=lambda name: (name in self._guessed and metrics is None, name in rare))
+            self.order = Column("best", rated[0]) if rated else None
+        elif self.order.is_metric and not self.directions[self.order.name]:
+            self.order = Column("last", self.order.name)
         groups = sweep.groups(by) if by else [Group(run.name, [run]) for run in sweep.runs]
         keys = [Column("key", key) for key in sweep.keys]
         varying = [key for key in keys if any(_varies(key, group) for group in groups)]
         self.keys = list(dict.fromkeys([*by, *(key for key in keys if key not in varying)]))
         self.mixed = [key.name for key in varying if not configs.is_seed(key.name)]
-        self.rows = sorted((row_of(group, self.metrics) for group in groups), key=self._place)
+        self.rows = sorted((row_of(group, self.directions) for group in groups), key=self._place)
+
+    @property
+    def is_falling(self) -> bool:
+        return bool(
+            self.order and self.order.is_metric and self.directions[self.order.name] == "max"
+        )
+
+    def caveats(self, hidden: Collection[str] = ()) -> list[str]:
+        """What a reader of the figures should know. Those of `hidden` metrics don't count."""
+        shown = [f for row in self.rows for k, f in row.figures.items() if k.name not in hidden]
+        lines = [SMOOTHED] * any(figure.is_smoothed for figure in shown)
+        return lines + [f"The runs of a group also differ in {listed(self.mixed)}."] * bool(
+            self.mixed
+        )
 
     def verdict(self) -> list[str]:
-        """Lines that name the best run, and its checkpoint."""
+        """Lines that name the best run and its checkpoint, and what may speak against it."""
         order, row = self.order, self.rows[0]
-        if not order or not self.directions.get(order.name) or order not in row.figures:
+        if not order or not (end := self.directions.get(order.name)) or order not in row.figures:
             return []
         if not math.isfinite(row.figures[order].mean):
             return []
         lines = [f"Best by {order.name}: {row.label}, with {row.figures[order]}"]
-        own = [row_of(Group(run.name, [run]), [order.name]) for run in row.runs]
+        own = [row_of(Group(run.name, [run]), {order.name: end}) for run in row.runs]
         (run,) = min(own, key=self._place).runs
-        point: Point = getattr(run.scores([order.name])[order.name], order.kind)
+        score = run.scores([order.name])[order.name]
+        point: Point = getattr(score, end if order.kind == "best" else "last")
         if self.is_grouped:
             lines.append(f"Its best run: {run.name}, with {point.value:.5g}")
-        lines[-1] += f" at step {point.step}"
-        if saved := checkpoint_of(run, order.name, point):
+        axis = run.series[order.name].axis
+        lines[-1] += f" at {axis} {point.x:.6g}" if axis else f" at step {point.step}"
+        if saved := checkpoint_of(run, order.name if point == score.best else None, point):
             label = "Its checkpoint" if saved.is_the_best else "Its last checkpoint, not its best"
             lines.append(f"{label}: {saved.path}")
-        return lines
+        return lines + self._doubts(order)
+
+    def _doubts(self, order: Column) -> list[str]:
+        (best, *others), name = [row for row in self.rows if order in row.figures], order.name
+        figure, last = best.figures[order], best.figures[Column("last", name)]
+        tied = [row.label for row in others if row.figures[order].mean == figure.mean]
+        is_raw = not figure.is_smoothed and all(row.figures[order].is_smoothed for row in others)
+        doubts = {
+            f"It ties with {listed(tied)}.": tied,
+            f"Its {name} ends as {last.mean}.": not math.isfinite(last.mean),
+            "That is a single value, and the others' are medians.": others and is_raw,
+            f"Only {len(others) + 1} of {len(self.rows)} have {name}.": len(others) + 1
+            < len(self.rows),
+            f"Higher is taken to be better. If it isn't, sort by {name}:min.": name
+            in self._guessed,
+        }
+        return [text for text, holds in doubts.items() if holds]
 
     def _place(self, row: Row) -> tuple[Any, ...]:
         value = row.value(self.order) if self.order else 0
         if value is MISSING or (isinstance(value, float) and not math.isfinite(value)):
             return (2,)
-        is_metric = self.order and self.order.kind in ("last", "best")
-        is_falling = self.order and is_metric and self.directions[self.order.name] == "max"
-        return (0, -value if is_falling else value) if is_metric else configs.sort_key(value)
+        return configs.sort_key(-value if self.is_falling else value)
 
 
-def row_of(group: Group, metrics: Sequence[str]) -> Row:
-    scores = [run.scores(metrics) for run in group.runs]
+def row_of(group: Group, directions: Mapping[str, str | None]) -> Row:
+    """`directions` has each metric, and its better end."""
+    scores = [run.scores(directions) for run in group.runs]
     figures = {}
-    for column in (Column(kind, name) for name in metrics for kind in ("last", "best")):
-        found = [getattr(each.get(column.name), column.kind, None) for each in scores]
-        if points := [point for point in found if point]:
-            figures[column] = _figure(points)
+    for name, end in directions.items():
+        for kind, field in [("last", "last"), ("best", end or "best")]:
+            found = [getattr(each.get(name), field, None) for each in scores]
+            if points := [point for point in found if point]:
+                figures[Column(kind, name)] = _figure(points)
     return Row(group.label, group.runs, figures)
 
 

@@ -80,7 +80,9 @@ class StoredRun:
 
     @property
     def status(self) -> str:
-        return self.attempts[-1]["status"] if self.attempts else "unknown"
+        if self.attempts:
+            return self.attempts[-1]["status"]
+        return self.stored.status if self.is_latest else "unknown"
 
     @property
     def step(self) -> int | None:
@@ -92,7 +94,7 @@ class StoredRun:
         length = next((self.settings[key] for key in _LENGTH_KEYS if key in self.settings), None)
         if self.step is None or not isinstance(length, int) or length <= 0:
             return None
-        return min((self.step + 1) / length, 1)
+        return 1 if self.step + 1 >= length else self.step / length  # it may count from 0 or 1
 
     @property
     def series(self) -> dict[str, Series]:
@@ -143,12 +145,14 @@ class StoredRun:
 
         return self._once("began", read)
 
-    def media(self) -> list[Media]:
-        """In step order. Hyperparameters are in the config instead."""
+    def media(self) -> dict[tuple[str, str], list[Media]]:
+        """By name and kind, each in step order."""
 
-        def read() -> list[Media]:
-            events = self.stored.with_media(self.source).media()
-            return sorted((e for e in events if e.kind != "hparams"), key=lambda e: e.step)
+        def read() -> dict[tuple[str, str], list[Media]]:
+            found: dict[tuple[str, str], list[Media]] = {}
+            for event in sorted(self.stored.with_media(self.source).media(), key=lambda e: e.step):
+                found.setdefault((event.name, event.kind), []).append(event)
+            return found
 
         return self._once("media", read)
 
@@ -168,11 +172,13 @@ class StoredRun:
 
     def alerts(self) -> list[Mark]:
         def read() -> list[Mark]:
-            texts = self.media() if self.stored.tool == RECORD else []
+            found = self.media() if self.stored.tool == RECORD else {}
+            own = [key for key in found if key[0].startswith("alerts/") and key[1] == "text"]
             return [
                 Mark(event.iteration or event.step, "alert", event.data.decode()[:200])
-                for event in texts
-                if event.kind == "text" and event.info.get("alert")
+                for key in own
+                for event in found[key]
+                if event.content.encoded()
             ]
 
         return self._once("alerts", read)

@@ -9,7 +9,7 @@ from writers.sources.stored import RECORD
 _TRACEBACK_LINES = 6
 
 
-def story(run: StoredRun) -> list[str]:
+def story(run: StoredRun, with_traceback: bool = True) -> list[str]:
     """The first line is how it stands."""
     reach = "with no value yet" if run.step is None else f"at step {run.step}"
     if run.progress is not None and run.progress < 1:
@@ -17,6 +17,8 @@ def story(run: StoredRun) -> list[str]:
     lines = [mark.text for mark in run.marks()[-3:]]
     if not run.attempts or run.status == "unknown":
         log = "a record" if run.stored.tool == RECORD else f"a log of {run.stored.tool}"
+        if run.status != "unknown":
+            return [f"{run.status} {reach}, says {log}", *lines]
         return [f"{log} that ends {reach}, and doesn't say how", *lines]
     last = run.attempts[-1]
     by = f" by {last['signal']}" if last["signal"] else ""
@@ -25,7 +27,7 @@ def story(run: StoredRun) -> list[str]:
     lines = [f"{run.status}{by} {reach}, {_when(last)}", *lines, f"Command: {last['command']}"]
     if last["commit"]:
         lines.append(f"Commit: {last['commit'][:12]}{', with changes' * bool(last['dirty'])}")
-    return lines + (last["traceback"] or "").splitlines()[-_TRACEBACK_LINES:]
+    return lines + (last["traceback"] or "").splitlines()[-_TRACEBACK_LINES:] * with_traceback
 
 
 def _attempts(attempts: list[dict[str, Any]]) -> str:

@@ -41,6 +41,16 @@ class Column(NamedTuple):
     kind: str  # own, key, last or best
     name: str
 
+    @property
+    def is_metric(self) -> bool:
+        return self.kind in ("last", "best")
+
+    def __str__(self) -> str:
+        """As `Sweep.column` takes it."""
+        return {"own": "{}", "key": "config.{}"}.get(self.kind, f"{{}}:{self.kind}").format(
+            self.name
+        )
+
     def of(self, run: StoredRun) -> Any:
         if self.kind == "own":
             return _OWN[self.name](run)
@@ -100,7 +110,8 @@ class Sweep:
         is_metric = name in self.series
         if is_metric and (name not in every or metric_means == "best"):
             return Column(metric_means, name)
-        ending = f".{name.removeprefix('config.').lower()}"
+        name = name if name in every else name.removeprefix("config.")
+        ending = f".{name.lower()}"
         fitting = [key for key in every if f".{key.lower()}".endswith(ending)]
         differing = [key for key in fitting if key in self.keys]
         for found in ([name] if name in every else [], differing, fitting):

@@ -6,7 +6,6 @@ know, that is noted in a hidden file beside it, so that the lines stay detectron
 
 import json
 import math
-import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -29,9 +28,15 @@ from writers.notices import logger
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
 from writers.record.layout import has_our_run
-from writers.sources.metrics_file import beside, parse_row, step_of
-
-PutAt = dict[str, int | None]
+from writers.sources.metrics_file import (
+    PutAt,
+    beside,
+    note_key,
+    notes_file,
+    parse_row,
+    read_notes,
+    step_of,
+)
 
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
 _LINES_THAT_TELL = 100
@@ -108,11 +113,11 @@ class JSONBackend(Backend):
         self._file = AppendFile(self._path)
 
     def _rows(self) -> Iterator[tuple[bytes, dict[str, Any] | None, PutAt]]:
-        notes, offset = self._notes.read(), 0
+        notes, offset = read_notes(self._path), 0
         with open(self._path, "a+b") as file:
             file.seek(0)
             for line in file:
-                yield line, parse_row(line), notes.get(_key(offset, line), {}) if notes else {}
+                yield line, parse_row(line), notes.get(note_key(offset, line), {}) if notes else {}
                 offset += len(line)
 
     def _edits(self, points: Collection[Point]) -> Iterator[Edit]:
@@ -146,7 +151,7 @@ class _Notes:
     """
 
     def __init__(self, log: Path) -> None:
-        self._file = AppendFile(_notes_file(log))
+        self._file = AppendFile(notes_file(log))
 
     def add(self, notes: list[tuple[int, bytes, PutAt]]) -> None:
         texts = []
@@ -154,18 +159,9 @@ class _Notes:
             names = defaultdict(list)
             for name, iteration in put_at.items():
                 names[iteration].append(name)
-            texts.append(json.dumps({"line": _key(offset, line), "put_at": [*names.items()]}))
+            texts.append(json.dumps({"line": note_key(offset, line), "put_at": [*names.items()]}))
         if texts:  # each starts a line of its own, whatever a kill left at the end
             self._file.append("".join(f"\n{text}" for text in texts).encode())
-
-    def read(self) -> dict[str, PutAt]:
-        if not self._file.path.exists():
-            return {}
-        with open(self._file.path, "rb") as file:
-            return {
-                note["line"]: {name: when for when, names in note["put_at"] for name in names}
-                for note in filter(None, map(parse_row, file))
-            }
 
     def sync(self) -> None:
         if self._file.size:
@@ -175,20 +171,12 @@ class _Notes:
         self._file.close()
 
 
-def _key(offset: int, line: bytes) -> str:
-    return f"{offset:x}-{zlib.crc32(line):08x}"
-
-
 def _superseded_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.superseded{path.suffix}")
 
 
-def _notes_file(path: Path) -> Path:
-    return path.with_name(f".{path.name}.iterations")
-
-
 def _with_side_files(path: Path) -> list[Path]:
-    return [_notes_file(path), _superseded_file(path), path]
+    return [notes_file(path), _superseded_file(path), path]
 
 
 def _is_a_log(path: Path) -> bool:

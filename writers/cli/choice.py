@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser, metrics: str = "only these na
 
 def add_sort(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--sort", metavar="METRIC", help="by its best; or METRIC:last, or a config key"
+        "--sort", metavar="METRIC", help="by its best; or METRIC:last, :min, :max, or a config key"
     )
 
 

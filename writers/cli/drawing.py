@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from writers.analysis import legend
 from writers.analysis.charts import Chart, ClassChart, Look
 from writers.analysis.sweep import Group
 from writers.cli.tables import printable
@@ -20,6 +21,7 @@ _MAX_NAMED_CLASSES, _MAX_LEGEND = 30, 60
 _LARGEST = 1e300  # beyond it, matplotlib's own sums overflow
 _KEYS: dict[str, dict[str, Any]] = {
     "validation": {"linestyle": "--"},
+    "fewer runs": {"linestyle": (0, (1, 1))},
     "resume": {"linestyle": ":"},
     "fork": {"linestyle": "-."},
     "not finite": {"marker": "x", "linestyle": ""},
@@ -47,7 +49,7 @@ def draw(
         axes.set_title(
             _shortened(title, int(44 * scale)), parse_math=False, fontsize=11, loc="left"
         )
-    heading, labels = _labels(groups)
+    heading, labels = legend.labels(groups)
     keys: list[tuple[str, Any]] = [
         (label, Line2D([], [], color=colour)) for label, colour in zip(labels, colours, strict=True)
     ]
@@ -61,17 +63,6 @@ def draw(
     return figure
 
 
-def _labels(groups: Sequence[Group]) -> tuple[str, list[str]]:
-    """Of many groups, the keys stand once above their values."""
-    is_brief = len(groups) > 6 and bool(groups[0].shared)
-    labels = [
-        (", ".join(value for _, value in each.shared) if is_brief else each.label)
-        + f" ({len(each.runs)} runs)" * (len(each.runs) > 1)
-        for each in groups
-    ]
-    return ", ".join(key for key, _ in groups[0].shared) * is_brief, labels
-
-
 def _add_legend(figure: Figure, heading: str, keys: list[tuple[str, Any]]) -> None:
     labels = [_shortened(label, 60) for label, _ in keys]
     count = max(int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, labels)))), 1)
@@ -79,8 +70,8 @@ def _add_legend(figure: Figure, heading: str, keys: list[tuple[str, Any]]) -> No
     box = figure.legend(handles, ["."] * len(keys), loc="upper center", ncols=count, frameon=False)
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False, fontsize=9)  # `legend` itself would hide "_name"
-    box.set_title(printable(heading), {"size": 9})
-    box.get_title().set_parse_math(False)
+    box.set_title(printable(heading))
+    box.get_title().set(parse_math=False, fontsize=9)
     height = figure.get_figheight()
     figure.set_figheight(height + 0.2 + 0.2 * (math.ceil(len(keys) / count) + bool(heading)))
     figure.set_layout_engine("constrained", rect=(0, 0, 1, height / figure.get_figheight()))
@@ -102,8 +93,8 @@ def _draw_curves(axes: Any, chart: Chart, colours: list[str], look: Look) -> str
         if line.low is not None and trace.kind != "member":
             alpha = max(0.3 / math.sqrt(count), 0.04)
             axes.fill_between(line.xs, low, high, color=colour, alpha=alpha, linewidth=0.8)
-        style = {"linestyle": "--" if trace.kind == "validation" else "-"}
-        style["marker"] = "." if len(ys) < (30 if count < 10 else 2) else ""
+        style = {"marker": "." if len(ys) < (30 if count < 10 else 2) else ""}
+        style |= _KEYS.get(trace.kind, {})
         axes.plot(line.xs, ys, color=colour, linewidth=1.3 if count < 10 else 0.9, **style)
     axes.set_xlabel(printable(chart.x_label), parse_math=False, fontsize=9)
     if look.log_x:

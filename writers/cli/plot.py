@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from writers.analysis import charts
 from writers.analysis.charts import Look
-from writers.analysis.colours import colours
+from writers.analysis.legend import colours
+from writers.analysis.standings import listed
 from writers.analysis.sweep import QueryError
 from writers.cli import choice
-from writers.cli.runs import listed
 from writers.cli.tables import say
 
 if TYPE_CHECKING:
@@ -70,4 +70,4 @@ def _look(args: argparse.Namespace) -> Look:
             raise QueryError(f"{flag} needs a lower number and a higher, above 0 for a log scale")
     log_y = False if args.ylim and args.ylim[0] <= 0 else args.log_y
     span, limits = (each and tuple(each) for each in (args.xlim, args.ylim))
-    return Look(args.x, args.smooth, args.log_x, log_y, span, limits)
+    return Look(args.x, args.smooth, args.log_x, log_y, span, limits=limits)

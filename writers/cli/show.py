@@ -8,7 +8,7 @@ import numpy as np
 from writers.analysis import charts, configs, lines, names
 from writers.analysis.curves import Point, score
 from writers.analysis.names import Family
-from writers.analysis.standings import Standings, row_of
+from writers.analysis.standings import SMOOTHED, Standings, listed, row_of
 from writers.analysis.stored_run import StoredRun
 from writers.analysis.story import story
 from writers.analysis.sweep import Column, Group, Sweep
@@ -27,6 +27,9 @@ Entry = tuple[str, str, str]  # the last value, the best, and the trend
 def run(args: argparse.Namespace) -> None:
     sweep, by, _ = choice.choose(args)
     groups = sweep.groups(by) if by else [Group(each.name, [each]) for each in sweep.runs]
+    if len(sweep.runs) > _MAX_STORIES:  # the best first
+        standings = Standings(sweep, None, by)
+        groups = [Group(row.label, row.runs) for row in standings.rows]
     if len(sweep.runs) <= _MAX_STORIES:
         for each in sweep.runs:
             first, *rest = story(each)
@@ -34,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
             for line in rest:
                 say(f"  {line}", indent="    ")
     else:
-        runs.print_standings(Standings(sweep, [], by))
+        runs.print_standings(standings, with_metrics=False)
     metrics = sweep.metrics(args.metric)
     is_long = len(metrics) > _MAX_UNFOLDED and not args.metric
     singles, families = names.arrange(sweep.series, metrics, is_long)
@@ -67,9 +70,9 @@ def _print_metrics(sweep: Sweep, groups: list[Group], metrics: list[str], are_as
             labels = Cells(name, [group.label for group in groups], least=24)
             print_table([labels, *_columns([own[place] for own in entries])])
     if any("~" in best for own in entries for _, best, _ in own):
-        say(runs.SMOOTHED)
+        say(SMOOTHED)
     if others := [name for name in metrics if name not in shown]:
-        say(f"-m shows the others: {runs.listed(others)}.")
+        say(f"-m shows the others: {listed(others)}.")
 
 
 def _columns(entries: Sequence[Entry], over: str = "") -> list[Cells]:
@@ -87,12 +90,12 @@ def _entry(group: Group, name: str, width: int) -> Entry:
         return "-", "", ""
     arrow = runs.ARROWS[names.direction(curves[0].series)].strip()
     if len(group.runs) > 1:
-        row = row_of(group, [name])
+        row = row_of(group, {name: names.direction(curves[0].series)})
         mean = row.figures.get(Column("best", name))
         line = lines.across([lines.as_line(c.steps.astype(float), c.values, 150) for c in curves])
         trend = _trend(line.xs, line.ys, width) if len(line.xs) else "!"
         return str(row.figures[Column("last", name)]), f"{arrow} {mean}" if mean else "", trend
-    last, best = score(curve := curves[0])
+    last, best, *_ = score(curve := curves[0])
     text = f"{arrow} {_with_its_place(best, curve.series.axis)}" if best else ""
     return f"{last.value:.5g}", text, _trend(curve.steps, curve.values, width)
 
@@ -159,7 +162,7 @@ def _print_classes(families: list[Family], groups: list[Group]) -> None:
         if len(columns) > 1:
             print_table(_in_panels(columns))
         if left_out:
-            say(f"Left out for lack of width: {runs.listed(left_out)}. Choose with -m or --where.")
+            say(f"Left out for lack of width: {listed(left_out)}. Choose with -m or --where.")
 
 
 def _in_panels(columns: list[Cells]) -> list[Cells]:

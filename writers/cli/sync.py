@@ -23,10 +23,12 @@ from writers.record.lock import lock_folder
 from writers.run.folder import saved_config
 from writers.run.run import Output, Run
 from writers.sources import Source
+from writers.sources.kinds import DETECTRON2, WANDB
 from writers.sources.stored import RECORD
 
 HELP = "replay a run into a back end, adding only what that lacks"
 
+_BACKENDS = "json, tensorboard, wandb or mlflow"
 _GIVE_UP_AFTER_S = 5
 _CLOSE_TIMEOUT_S = 3600
 _UNSTATED = 2**53  # a period that nobody would give
@@ -35,7 +37,7 @@ _UNSTATED = 2**53  # a period that nobody would give
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run's folder")
-    add("--to", required=True, metavar="BACKEND", help="json, tensorboard, wandb or mlflow")
+    add("--to", required=True, metavar="BACKEND", help=_BACKENDS)
     add("-o", "--output", metavar="FOLDER", help="where the back end's files go; default: RUN")
     add("--config-file", metavar="FILE", help="WRITERS and WANDB to use over the run's own")
     add("opts", nargs="*", metavar="KEY VALUE", help="overrides, such as WANDB.PROJECT digits")
@@ -46,10 +48,12 @@ def run(args: argparse.Namespace) -> None:
     folder, is_ours = found.folder, found.stored.tool == RECORD
     name = args.to.lower()
     if name in ("console", "record"):
-        raise ConfigError(f"--to {name}: a run can't be replayed into that")
+        raise ConfigError(f"--to {name}: a run can't be replayed into that; use {_BACKENDS}")
     is_in_place = Path(args.output or folder).resolve() == folder.resolve()
-    if is_in_place and (name == "tensorboard" == found.stored.tool.lower() or not found.is_latest):
-        raise ConfigError(f"{folder} is the log that would be read; give another with -o FOLDER")
+    if is_in_place and (not found.is_latest or _would_hide(found.stored.tool, name)):
+        raise ConfigError(
+            f"the new log would hide the one in {folder}; give another with -o FOLDER"
+        )
     # The user may have edited config.yaml, or it may be another program's.
     saved = read_config(saved_config(folder)) if is_ours else found.read_config()
     stored = [saved, _edited(folder / "config.yaml", saved)]
@@ -74,6 +78,12 @@ def run(args: argparse.Namespace) -> None:
     if not is_complete:
         raise SystemExit(f"error: {name} did not take everything. Mend the cause, and sync again.")
     print(f"{name} is up to date: {feeder.delivered:,} events added.")
+
+
+def _would_hide(tool: str, backend: str) -> bool:
+    """Whether, in one folder, the back end's files would be read in the place of the tool's."""
+    is_read = backend in ("json", "tensorboard") or (backend, tool) == ("wandb", WANDB)
+    return is_read and tool not in (RECORD, DETECTRON2)
 
 
 def _edited(path: Path, saved: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 BARS = "▁▂▃▄▅▆▇█"
 
-_GAP = 2
+_GAP, _LEAST = 2, 5
 _MARKS = f"{BARS}↓↑─…±"
 _PLAIN = dict(zip(map(ord, _MARKS), [*"_.-:=+*#v^-~", "+-"], strict=True))
 
@@ -58,6 +58,8 @@ def fits(columns: Sequence[Cells]) -> bool:
 
 
 def print_table(columns: Sequence[Cells]) -> None:
+    if not fits(columns):  # then any text gives way, but no number
+        columns = [each if each.is_right else each._replace(least=_LEAST) for each in columns]
     widths = _widths(columns, terminal_width())
     if any(column.over for column in columns):
         spans = [(columns[s[0]].over, sum(widths[i] + _GAP for i in s)) for s in _spans(columns)]

@@ -25,7 +25,7 @@ class IndexedFile:
     """An attempt's file, as segments and the batches after the last of them.
 
     Segments that it has to make go to the record's cache or, if that may not or can't be written,
-    to a temporary folder.
+    to a temporary folder. Failing that too, the batches stay in memory.
     """
 
     def __init__(
@@ -34,6 +34,7 @@ class IndexedFile:
         self._path, self._cache = layout.attempt_file(run, number), layout.cache_folder(run)
         self._may_write, self._on_damage = may_write, on_damage
         self._scratch: Path | None = None
+        self._has_room = True
         self._distrusted: set[Path] = set()
         self._forget()
 
@@ -160,7 +161,7 @@ class IndexedFile:
             self._tail.damage += [each for each in damage if each[1] == span.start]
             if span.start >= self._tail.end:  # or the writer's own segment has come between
                 self._tail.add(decoder.chunk(batch, details), details, span, sealed.version)
-            if self._tail.is_full():
+            if self._has_room and self._tail.is_full():
                 self._store_the_tail(file)
 
     def _store_the_tail(self, file: IO[bytes]) -> None:
@@ -173,8 +174,12 @@ class IndexedFile:
                     return
         if path not in self._distrusted and self._adopt(file, self._cache):
             return
-        self._scratch = self._scratch or Path(tempfile.mkdtemp(dir=scratch()))
-        self._tail.write(self._path, self._scratch)
+        try:
+            self._scratch = self._scratch or Path(tempfile.mkdtemp(dir=scratch()))
+            self._tail.write(self._path, self._scratch)
+        except OSError:
+            self._has_room = False
+            return
         self._distrusted.discard(index.segment_path(self._path, self._scratch, self._tail.start))
         if not self._adopt(file, self._scratch):
             raise layout.RecordError(f"{self._path} changed while it was being read")

@@ -2,11 +2,15 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import IO
 
 import google_crc32c
+
+OWN_WRITER = "event-writers"  # as the first event of each of our files names it
+TEXT_SUFFIX = "/text_summary"  # torch adds it to a text's tag
 
 _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
@@ -29,14 +33,13 @@ def framed(event: list[bytes]) -> list[bytes]:
 def read_frames(path: Path) -> Iterator[tuple[bytes, bytes | None]]:
     """Each frame and its event. From a torn or damaged one on, the rest comes with None."""
     with open(path, "rb") as file:
-        while header := file.read(12):
-            is_sound = len(header) == 12 and header[8:] == _checksum(header[:8])
-            size = _LENGTH.unpack_from(header)[0] if is_sound else 0
-            event, checksum = file.read(size), file.read(4)
-            if not is_sound or checksum != _checksum(event):
-                yield header + event + checksum + file.read(), None
-                return
-            yield header + event + checksum, event
+        while file.peek(1):
+            start, event = file.tell(), None
+            with suppress(EOFError, ValueError):
+                event = read_event(file)
+            size = -1 if event is None else file.tell() - start
+            file.seek(start)
+            yield file.read(size), event
 
 
 def read_event(file: IO[bytes]) -> bytes | None:

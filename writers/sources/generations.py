@@ -1,11 +1,14 @@
 """Telling the runs in one log apart. A program that starts anew often just appends to the log."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from writers.events.scalars import NO_SCALARS
 from writers.sources.imported import ImportedAttempt
+from writers.sources.source import Source
 
 
 def split_into_runs(attempts: Sequence[ImportedAttempt]) -> list[list[ImportedAttempt]]:
@@ -22,6 +25,18 @@ def split_into_runs(attempts: Sequence[ImportedAttempt]) -> list[list[ImportedAt
         runs[-1].append(attempt)
         counts += _counts(attempt)
     return runs
+
+
+def latest_run(attempts: Sequence[ImportedAttempt]) -> Source:
+    return Source(split_into_runs(attempts)[-1])
+
+
+def media_only(number: int, run: Source, before: float = math.inf) -> list[ImportedAttempt]:
+    """The media that stand in an imported run, up to a wall time, as one attempt or none."""
+    standing = {(e.name, e.step, e.wall_time) for e in run.media() if e.wall_time < before}
+    found = [f for each in run.attempts if isinstance(each, ImportedAttempt) for f in each.found]
+    kept = [(0, p, f) for _, p, f in found if (f.name, p.step, p.wall_time) in standing]
+    return [ImportedAttempt(number, 0, NO_SCALARS, kept)] if kept else []
 
 
 def _counts(attempt: ImportedAttempt) -> Counter[str]:

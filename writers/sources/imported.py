@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,7 +148,16 @@ class ImportedAttempt:
         return self._outline
 
     def scalars(self, names: Collection[str], in_order: bool) -> Scalars:
-        return self.values.take(self.values.rows_of(lambda each: each.name in names)).compact()
+        parts = [self._rows[name] for name in names if name in self._rows]
+        rows = np.concatenate([np.empty(0, int), *parts])
+        return self.values.take(np.sort(rows) if in_order else rows).compact()
+
+    @cached_property
+    def _rows(self) -> dict[str, np.ndarray]:
+        """Of each name, so that reading one costs only its own values."""
+        ends = np.cumsum(np.bincount(self.values.ids))
+        parts = np.split(np.argsort(self.values.ids, kind="stable"), ends[:-1])
+        return dict(zip([each.name for each in self.values.series], parts, strict=False))
 
     def media(self) -> list[Media]:
         return [_as_media(place, found) for _, place, found in self.found]

@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from writers.files import find
 from writers.record import layout
 from writers.sources import metrics_file
 from writers.sources.lightning import MetricsTable
-from writers.sources.log_file import LogFile
+from writers.sources.log_file import Files, LogFile
 from writers.sources.metrics_file import MetricsFile
 from writers.sources.mmengine import ScalarsFile
 from writers.sources.transformers import TrainerState
@@ -21,15 +20,14 @@ KNOWN = (
     "record/, metrics.json, TensorBoard's event files, W&B's run-*.wandb, mmengine's scalars.json, "
     "Lightning's metrics.csv or Hugging Face's trainer_state.json"
 )
-TENSORBOARD, WANDB = "TensorBoard", "W&B"
+DETECTRON2, HUGGING_FACE, TENSORBOARD, WANDB = "detectron2", "Hugging Face", "TensorBoard", "W&B"
 
 _STATE = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _WANDB_FILE, _WANDB_FOLDER = re.compile(r"run-.+\.wandb"), re.compile(r"run-\d+_\d+-(.+)")
 _PROCESS = re.compile(r"tfevents\.\d+\.(.+?\.\d+)\.\d+")  # the host and the process id
+_DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_.*")  # as a Trainer names its logs
 _PHASES = ("train", "training", "validation", "val", "valid", "eval", "test")
-
-Files = dict[Path, Callable[[Path], LogFile]]  # each with what reads it, the oldest first
 
 
 class Log(NamedTuple):
@@ -75,25 +73,27 @@ class Folder:
     @cached_property
     def log(self) -> Log | None:
         """The fullest of the other logs in it."""
-        if names := sorted(filter(_WANDB_FILE.fullmatch, self.files)):
-            return Log(WANDB, _wandb_files(self.path / names[0]))
+        if name := self.wandb_file():
+            return Log(WANDB, _wandb_files(self.path / name))
+        metrics = metrics_file.in_folder(self.path)
+        has_metrics = metrics.name in self.files and MetricsFile.recognises(metrics)
+        if has_metrics and metrics.stat().st_size:
+            return Log(DETECTRON2, {metrics: MetricsFile})
         for folder in (self, *[self.child(n) for n in self.folders if n == "vis_data"]):
             if "scalars.json" in folder.files and ScalarsFile.recognises(
                 path := folder.path / "scalars.json"
             ):
                 return Log("mmengine", {path: ScalarsFile})
-        if state := self._trainer_state():
-            return Log("Hugging Face", {state: TrainerState})
+        if files := self._trainers_log():
+            return Log(HUGGING_FACE, files)
         if "metrics.csv" in self.files and MetricsTable.recognises(
             path := self.path / "metrics.csv"
         ):
             return Log("Lightning", {path: MetricsTable})
-        path = metrics_file.in_folder(self.path)
-        has_metrics = path.name in self.files and MetricsFile.recognises(path)
-        if has_metrics and (path.stat().st_size or not self.event_files):
-            return Log("detectron2", {path: MetricsFile})
         if self.event_files:
             return Log(TENSORBOARD, self.event_files)
+        if has_metrics:
+            return Log(DETECTRON2, {metrics: MetricsFile})
         if len(runs := self._wandb_runs()) == 1:
             return Log(WANDB, _wandb_files(runs[0]))
         return None
@@ -106,14 +106,13 @@ class Folder:
             found += [
                 (self.path / name / each, prefix) for each in self.child(name).own_event_files
             ]
-        found.sort(key=lambda pair: pair[0].name)
+        found.sort(key=lambda pair: _age(pair[0]))
         return {path: partial(_event_file, prefix, not self._sub_runs) for path, prefix in found}
 
     def side_event_files(self) -> Files:
         """Those that go with a log of another kind. They have its media."""
-        if self.log is None or self.log.tool == "Hugging Face":
-            paths = sorted(find(self.path, "runs/*/*tfevents*"), key=lambda path: path.name)
-            return {path: partial(_event_file, "", False) for path in paths} or self.event_files
+        if self.log and self.log.tool == HUGGING_FACE:
+            return dict.fromkeys(self._trainers_events, _trainers_event_file) or self.event_files
         return (
             self.child("vis_data").event_files if "vis_data" in self.folders else self.event_files
         )
@@ -122,16 +121,24 @@ class Folder:
         """The sub-folders that may hold other runs."""
         names = [name for name in self.folders if not name.startswith(".")]
         if not self.is_run():
-            runs = {found[1]: name for name in names if (found := _WANDB_FOLDER.search(name))}
-            if runs:  # a resumed run has several folders, and the last stands for all
-                return [n for n in names if n in runs.values() or "run" not in n.split("-")]
-            return names
+            # A W&B run that was resumed has several folders, and the last stands for all.
+            ids = {name: self.child(name).wandb_file() for name in names if "run" in name}
+            last = {file: name for name, file in ids.items() if _WANDB_FOLDER.search(name)}
+            return [n for n in names if not ids.get(n) or last.get(ids[n], n) == n]
         own = {"record", "previous", "vis_data", *self._sub_runs}
         tool = None if self.has_record or self.log is None else self.log.tool
         if tool != TENSORBOARD or len(self._wandb_runs()) == 1:
             own.add("wandb")
-        own |= {"Hugging Face": {"runs"}, WANDB: {"files", "logs", "tmp"}}.get(tool or "", set())
+        own |= {HUGGING_FACE: {"runs"}, WANDB: {"files", "logs", "tmp"}}.get(tool or "", set())
         return [name for name in names if name not in own and not _CHECKPOINT.fullmatch(name)]
+
+    def wandb_file(self) -> str | None:
+        return min(filter(_WANDB_FILE.fullmatch, self.files), default=None)
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """Hugging Face's Trainer keeps them as text, at the start of each event file."""
+        found = (_heads().trainer_arguments(path) for path in reversed(self._trainers_events))
+        return next(filter(None, found), {})
 
     @cached_property
     def own_event_files(self) -> list[str]:
@@ -141,34 +148,46 @@ class Folder:
     def _sub_runs(self) -> dict[str, str]:
         """For each sub-folder whose events are this run's, what goes before its tags.
 
-        That is one that the same process wrote, or that is named for a phase of training.
-        `add_hparams` makes a folder at each call: one is part of the run, and several are runs.
+        That is one of `add_scalars`, or one for a phase of training, unless it has other runs
+        beside it. `add_hparams` makes a folder at each call: one is part of the run, and several
+        are runs.
         """
         processes = set(map(_process, self.own_event_files)) - {None}
+        children = {n: c for n in self.folders if (c := self.child(n)).own_event_files}
+        has_phases = bool(self.own_event_files) or children.keys() <= set(_PHASES)
         found, sessions = {}, []
-        for name in self.folders:
-            if not (files := (child := self.child(name)).own_event_files) or child.has_record:
+        for name, child in children.items():
+            first = child.path / child.own_event_files[0]
+            if child.has_record or "metrics.json" in child.files:
                 continue
-            if files[0].endswith(".split") or (
-                name in _PHASES and "metrics.json" not in child.files
-            ):
+            if first.suffix == ".split" or (has_phases and name in _PHASES):
                 found[name] = f"{name}/"
-            elif _process(files[0]) in processes:
-                from writers.sources.tensorboard import has_hparams
-
-                if has_hparams(child.path / files[0]):
+            elif _process(first.name) in processes:
+                tag = _heads().first_tag(first)
+                if tag.startswith("_hparams_/"):
                     sessions.append(name)
-                else:
+                elif name.startswith(tag.replace("/", "_") + "_"):
                     found[name] = f"{name}/"
         return found | dict.fromkeys(sessions if len(sessions) == 1 else (), "")
 
-    def _trainer_state(self) -> Path | None:
-        """That of the end of training, or else of the latest checkpoint: whichever is newer."""
+    def _trainers_log(self) -> Files:
+        """The state at the end of training, or else the events, or else the latest checkpoint's."""
         numbered = [(int(m[1]), n) for n in self.folders if (m := _CHECKPOINT.fullmatch(n))]
         paths = [self.path / name / _STATE for _, name in sorted(numbered, reverse=True)]
         latest = next(([path] for path in paths if path.is_file()), [])
         own = [self.path / _STATE] if _STATE in self.files else []
-        return max(own + latest, key=lambda path: path.stat().st_mtime // 60, default=None)
+        state = max(own + latest, key=lambda path: path.stat().st_mtime // 60, default=None)
+        events = self._trainers_events
+        folders = [*{path.parent.name for path in events}]
+        is_one_run = state or (len(folders) == 1 and _DATED.fullmatch(folders[0]))
+        if state not in own and is_one_run and self.trainer_arguments():
+            return dict.fromkeys(events, _trainers_event_file)
+        return {state: TrainerState} if state else {}
+
+    @cached_property
+    def _trainers_events(self) -> list[Path]:
+        paths = find(self.path, "runs/*/*tfevents*") if "runs" in self.folders else []
+        return sorted(paths, key=_age)
 
     def _wandb_runs(self) -> list[Path]:
         """A file of each run in its ``wandb`` folder."""
@@ -183,12 +202,23 @@ def log_in_file(path: Path) -> Log | None:
     if path.suffix == ".wandb":
         return Log(WANDB, _wandb_files(path))
     if "trainer_state" in path.name:
-        return Log("Hugging Face", {path: TrainerState})
+        return Log(HUGGING_FACE, {path: TrainerState})
     if MetricsFile.recognises(path):
-        return Log("detectron2", {path: MetricsFile})
+        return Log(DETECTRON2, {path: MetricsFile})
     if ScalarsFile.recognises(path):
         return Log("mmengine", {path: ScalarsFile})
     return Log("Lightning", {path: MetricsTable}) if MetricsTable.recognises(path) else None
+
+
+def _heads() -> Any:
+    from writers.sources import event_heads  # which loads protobuf
+
+    return event_heads
+
+
+def _age(event_file: Path) -> str:
+    """Its name has the second at which it was made, and a number that counts within a process."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), event_file.name)
 
 
 def _process(name: str) -> str | None:
@@ -200,6 +230,12 @@ def _event_file(prefix: str, obeys_starts: bool, path: Path) -> LogFile:
     from writers.sources.tensorboard import EventFile  # which loads protobuf
 
     return EventFile(path, prefix, obeys_starts)
+
+
+def _trainers_event_file(path: Path) -> LogFile:
+    from writers.sources.tensorboard import TrainersEventFile
+
+    return TrainersEventFile(path, obeys_starts=False)
 
 
 def _wandb_files(path: Path) -> Files:

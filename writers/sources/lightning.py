@@ -24,7 +24,8 @@ class MetricsTable(LogFile):
     @classmethod
     def recognises(cls, path: Path) -> bool:
         with open(path, "rb") as file:
-            return "step" in _cells(file.readline(_MAX_HEADER_BYTES))
+            names = set(_cells(file.readline(_MAX_HEADER_BYTES)))
+        return "step" in names and not names >= {"name", "value"}  # as in `writers export`
 
     def start(self) -> None:
         super().start()

@@ -2,13 +2,15 @@
 
 import json
 import math
+import zlib
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from writers.sources.imported import Part, Place, as_number, as_step
-from writers.sources.log_file import LogFile, attempts_of
-from writers.sources.source import Source
+from writers.sources.log_file import LogFile
+
+PutAt = dict[str, int | None]
 
 _HEAD_LINES, _MAX_HEAD_LINE_BYTES = 20, 1 << 22
 
@@ -45,11 +47,23 @@ def numbers_of(row: dict[str, Any], *left_out: str) -> dict[str, float]:
     }
 
 
-def read(path: Path) -> Source:
-    """Every attempt in a ``metrics.json``, of however many runs."""
-    (file := MetricsFile(path)).update()
-    file.warn()
-    return Source(attempts_of([file]))
+def notes_file(log: Path) -> Path:
+    """For a line of our own: the iterations at which its values were put, if not at its step."""
+    return log.with_name(f".{log.name}.iterations")
+
+
+def note_key(offset: int, line: bytes) -> str:
+    return f"{offset:x}-{zlib.crc32(line):08x}"
+
+
+def read_notes(log: Path) -> dict[str, PutAt]:
+    if not notes_file(log).exists():
+        return {}
+    with open(notes_file(log), "rb") as file:
+        return {
+            note["line"]: {name: when for when, names in note["put_at"] for name in names}
+            for note in filter(None, map(parse_row, file))
+        }
 
 
 class JsonLines(LogFile):
@@ -69,13 +83,16 @@ class JsonLines(LogFile):
         self._lines = 0
         self._unreadable: list[int] = []
 
+    def parse(self, offset: int, line: bytes) -> dict[str, Any] | None:
+        return parse_row(line)
+
     def take(self, step: int, row: dict[str, Any]) -> None:
         raise NotImplementedError
 
     def read(self, file: IO[bytes]) -> int:
         offset, torn = file.tell(), []
         for line in file:
-            row, number, is_ended = parse_row(line), self._lines + 1, line.endswith(b"\n")
+            row, number, is_ended = self.parse(offset, line), self._lines + 1, line.endswith(b"\n")
             is_whole = row is not None or not line.strip()
             if not is_whole:  # after a kill in mid-line, the next row is glued to the torn one
                 row = parse_row(line[line.rfind(b'{"') :])

@@ -5,15 +5,12 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from writers.events.scalars import NO_SCALARS, UNKNOWN, join
 from writers.record import layout
 from writers.sources import kinds, metrics_file
-from writers.sources.generations import split_into_runs
-from writers.sources.imported import ImportedAttempt
-from writers.sources.kinds import Files, Folder, Log
-from writers.sources.log_file import LogFile, attempts_of
+from writers.sources.earlier import Earlier
+from writers.sources.generations import latest_run, media_only, split_into_runs
+from writers.sources.kinds import Folder, Log
+from writers.sources.log_file import Readers
 from writers.sources.record import RecordedAttempt, present_attempts
 from writers.sources.source import Source, StoredAttempt
 
@@ -43,9 +40,9 @@ class Stored:
         self.tool, self.files = RECORD, list[Path]()
         self.runs, self.whole = [Source()], Source()
         self.version: Hashable = None
-        self._readers: dict[Path, LogFile] = {}
+        self._readers, self._side_readers = Readers(), Readers()
         self._recorded: dict[int, RecordedAttempt] = {}
-        self._before: tuple[int, list[StoredAttempt]] | None = None
+        self._earlier: Earlier | None = None
         layout.refuse_newer(self.folder)
         self._look()
 
@@ -57,37 +54,43 @@ class Stored:
         if (self.tool, *version) == self.version:
             return
         if log:
-            attempts = attempts_of(self._read(log.files, is_needed=True))
+            attempts = self._readers.attempts(log.files, are_needed=True)
             self.runs = [Source(each) for each in split_into_runs(attempts)]
             self.whole = Source(attempts)
         else:
-            self.runs = [Source(self._read_record())]
+            self.runs, self._readers = [Source(self._read_record())], Readers()
             self.whole = self.runs[0]
         self.version = (self.tool, *version)
 
     def config(self) -> dict[str, Any]:
         """What another tool's log itself says of the run's settings."""
-        found: dict[str, Any] = {}
-        for path in self.files if self.tool != RECORD else ():
-            found |= self._readers[path].config
-        return found
+        found = self._listing.trainer_arguments() if self.tool == kinds.HUGGING_FACE else {}
+        return found | {key: value for file in self._readers for key, value in file.config.items()}
+
+    @property
+    def title(self) -> str:
+        """The name that another tool's log gives the run, if any."""
+        return next((file.title for file in self._readers if file.title), "")
+
+    @property
+    def status(self) -> str:
+        """How another tool's log says that the run ended."""
+        return ["", *(file.status for file in self._readers)][-1] or "unknown"
 
     def with_media(self, run: Source) -> Source:
         """A log of text has no media. Those of its latest run are in the event files beside it."""
-        if self.tool in (RECORD, kinds.TENSORBOARD, kinds.WANDB) or run is not self.runs[-1]:
+        if self.tool == RECORD:
+            return Source([*self._earlier.media, *run.attempts]) if self._earlier else run
+        if run is not self.runs[-1] or any(file.has_media for file in self._readers):
             return run
-        latest = split_into_runs(attempts_of(self._read(self._listing.side_event_files())))[-1]
-        found = [each for attempt in latest for each in attempt.found]
-        standing = {(e.name, e.step, e.wall_time) for e in Source(latest).media()}
-        kept = [(0, p, f) for _, p, f in found if (f.name, p.step, p.wall_time) in standing]
-        media = [ImportedAttempt(len(self.whole.attempts), 0, NO_SCALARS, kept)] if kept else []
-        return Source([*run.attempts, *media])
+        latest = latest_run(self._side_readers.attempts(self._listing.side_event_files()))
+        return Source([*run.attempts, *media_only(len(self.whole.attempts), latest)])
 
     def _look(self) -> Log | None:
         """Find the files. None stands for the record."""
         self._listing = listing = Folder(self.folder)
         log = kinds.log_in_file(self._file) if self._file else None
-        if listing.has_record and not (log and log.tool != "detectron2"):
+        if listing.has_record and not (log and log.tool != kinds.DETECTRON2):
             log = None
         elif not (log := log or (None if self._file else listing.log)):
             self._check_it_awaits_a_record()
@@ -101,7 +104,8 @@ class Stored:
         for file in filter(Path.is_file, files):
             raise layout.RecordError(
                 f"{file} is not a log: no line at its start can be read as a row with a step. "
-                f"A run has {kinds.KNOWN}"
+                f"A run has {kinds.KNOWN}. A log of text is in UTF-8, with a row on each line: a "
+                "JSON object, or cells with commas between them"
             )
         cause = f"it has no {kinds.KNOWN}" if self.given.exists() else "there is no such folder"
         raise layout.RecordError(f"{self.given} is not a run: {cause}")
@@ -109,19 +113,6 @@ class Stored:
     def _record_files(self) -> list[Path]:
         names = sorted(self._listing.child("record").files)
         return [self.folder / "record" / name for name in names if name.endswith(".arrows")]
-
-    def _read(self, files: Files, is_needed: bool = False) -> list[LogFile]:
-        """If they are needed, it is an error that nothing in them can be read."""
-        for path, make in files.items():
-            self._readers[path] = self._readers.get(path) or make(path)
-            self._readers[path].update()
-        readers = [self._readers[path] for path in files]
-        has_events = any(len(part) for each in readers for part in each.parts)
-        for each in readers:
-            if each.complaint and is_needed and not has_events:
-                raise layout.RecordError(f"nothing can be read from {each.path}: {each.complaint}")
-            each.warn()
-        return readers
 
     def _read_record(self) -> list[StoredAttempt]:
         known, self._recorded = self._recorded, {}
@@ -131,29 +122,14 @@ class Stored:
             self._recorded[number] = attempt or RecordedAttempt(
                 self.folder, number, self._may_write
             )
-        return [*self._history_before_the_record(), *self._recorded.values()]
-
-    def _history_before_the_record(self) -> list[StoredAttempt]:
-        """If the record began at a resume, what came before is in the folder's older log.
-
-        That log may have gone on since, so it is cut where the record starts.
-        """
-        first = next((each for each in self._recorded.values() if each.outline().clocks), None)
+        attempts = list(self._recorded.values())
+        may_follow = any(each.start_iter != 0 for each in attempts)  # which costs no index
+        first = next((each for each in attempts if may_follow and each.outline().clocks), None)
         if first is None or first.start_iter == 0:
-            return []
-        point = first.outline().clocks[0] if first.start_iter is None else first.start_iter
-        if self._before is None or self._before[0] != point:
-            self._before = point, []
-            if point > 1 and (log := self._listing.log):
-                latest = Source(split_into_runs(attempts_of(self._read(log.files)))[-1])
-                self._readers = {}
-                parts = latest.scalars(latest.series(), in_order=True)
-                old = join([each if gone is None else each.take(~gone) for _, each, gone in parts])
-                if (old.iterations < point).any():
-                    old = old.take(old.iterations <= point)
-                    old = old._replace(iterations=np.full(old.size, UNKNOWN))
-                    self._before[1].append(ImportedAttempt(-1, 0, old))
-        return self._before[1]
+            self._earlier = None
+        elif self._earlier is None or self._earlier.first is not first:
+            self._earlier = Earlier(self._listing, first)
+        return [*(self._earlier.scalars if self._earlier else ()), *attempts]
 
     def is_own_file(self, path: Path) -> bool:
         """Whether writing to `path` would destroy the run's log."""

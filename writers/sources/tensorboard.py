@@ -2,8 +2,8 @@
 
 import html
 import json
+import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -15,13 +15,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from writers.events.media import pr_curve
 from writers.events.media.text import to_json
 from writers.sources import media_files
-from writers.sources.event_frames import read_event
+from writers.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, read_event
 from writers.sources.imported import Found, Part, Place, as_step
 from writers.sources.log_file import LogFile
 from writers.sources.media_files import Encoded
 
-_OWN_WRITER = "event-writers"  # its STARTs are for a server that has loaded what is now gone
-_TEXT_SUFFIX = "/text_summary"
 _UNREADABLE = (DecodeError, ValueError, TypeError, LookupError, OverflowError)
 
 Convert = Callable[[Any], Encoded | None]
@@ -34,6 +32,8 @@ class EventFile(LogFile):
         obeys_starts: whether a START event supersedes the later steps of earlier files.
     """
 
+    has_media = True
+
     def __init__(self, path: Path, prefix: str = "", obeys_starts: bool = True) -> None:
         self._prefix, self._obeys_starts = prefix, obeys_starts
         super().__init__(path)
@@ -42,6 +42,9 @@ class EventFile(LogFile):
         super().start()
         self._plugins: dict[str, str] = {}  # only a tag's first event need name its plug-in
         self._damaged: list[int] = []
+
+    def name_of(self, tag: str) -> str:
+        return self._prefix + tag
 
     def read(self, file: IO[bytes]) -> int:
         while True:
@@ -64,8 +67,8 @@ class EventFile(LogFile):
 
     def _take(self, event: Any, offset: int) -> None:
         if not (values := event.summary.value):
-            if event.source_metadata.writer == _OWN_WRITER:
-                self._obeys_starts = False
+            if event.source_metadata.writer == OWN_WRITER:
+                self._obeys_starts = False  # they are for a server that has loaded what is gone
             if event.session_log.status == SessionLog.START and self._obeys_starts:
                 self.parts.append(Part(as_step(event.step)))
             return
@@ -73,7 +76,7 @@ class EventFile(LogFile):
             raise ValueError("the step is out of range")
         place, numbers = Place(step, step, event.wall_time), {}
         for index, value in enumerate(values):
-            name, form = self._prefix + value.tag, value.WhichOneof("value")
+            name, form = self.name_of(value.tag), value.WhichOneof("value")
             if form == "simple_value":
                 numbers[name] = value.simple_value
                 continue
@@ -85,7 +88,7 @@ class EventFile(LogFile):
             elif form == "hparams":
                 self.config |= _hparams(value)
             else:
-                name = name.removesuffix(_TEXT_SUFFIX)
+                name = name.removesuffix(TEXT_SUFFIX)
                 for kind, suffix, convert in _media_in(value, form):
                     load = partial(self._load, offset, index, convert)
                     self.parts[-1].add_media(place, Found(name, kind, suffix, load))
@@ -97,12 +100,11 @@ class EventFile(LogFile):
             return convert(Event.FromString(read_event(file)).summary.value[index])
 
 
-def has_hparams(path: Path) -> bool:
-    """Whether the file begins as those of `SummaryWriter.add_hparams` do."""
-    with suppress(EOFError, *_UNREADABLE), open(path, "rb") as file:
-        events = [Event.FromString(read_event(file)) for _ in range(2)]
-        return events[1].summary.value[0].tag.startswith("_hparams_/")
-    return False
+class TrainersEventFile(EventFile):
+    """With the names that Hugging Face's Trainer has in its state: ``eval/f1`` is ``eval_f1``."""
+
+    def name_of(self, tag: str) -> str:
+        return re.sub("^(eval|test)/", r"\1_", tag.removeprefix("train/"))
 
 
 def _hparams(value: Any) -> dict[str, Any]:

@@ -18,10 +18,13 @@ from writers.sources.media_files import Encoded
 from writers.sources.wandb_frames import MAGIC, read_records
 
 _GOALS = {1: "min", 2: "max"}
+_STATUSES = {0: "finished", 255: "stopped"}  # by exit code. The second is Ctrl-C's
 
 
 class RunFile(LogFile):
     """A row's step is its ``_step`` or, in a run that this library logged, its ``iteration``."""
+
+    has_media = True
 
     def start(self) -> None:
         super().start()
@@ -66,6 +69,9 @@ class RunFile(LogFile):
         elif kind in ("run", "config"):
             config = record.run.config if kind == "run" else record.config
             _nested(config.update, self.config).pop("_wandb", None)
+            self.title = record.run.display_name or self.title
+        elif kind == "exit":
+            self.status = _STATUSES.get(record.exit.exit_code, "failed")
         elif kind == "summary":
             _nested(record.summary.update, self._summary)
         elif kind == "metric":

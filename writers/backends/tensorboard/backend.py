@@ -23,6 +23,7 @@ from writers.files import AppendFile, PathLike, find, finish_replacing, is_url, 
 from writers.notices import Notices, describe
 from writers.pipeline.backend import Backend
 from writers.pipeline.batch import Batch, Point, Row
+from writers.sources.event_frames import OWN_WRITER
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
 EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
@@ -274,7 +275,7 @@ class TensorboardBackend(Backend):
         if not file.size:
             event, now = self._protos.Event, time.time()
             events = [event(wall_time=now, file_version="brain.Event:2")]
-            events[0].source_metadata.writer = self._event_files.WRITER
+            events[0].source_metadata.writer = OWN_WRITER
             if (step := self._start_step(run)) is not None:
                 start = self._protos.SessionLog(status=self._protos.SessionLog.START)
                 count = 2 if run in self._standing.to_purge else 1  # one reader skips the first

@@ -15,12 +15,11 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from writers.backends.tensorboard.summaries import HPARAMS_TAG, TEXT_SUFFIX
+from writers.backends.tensorboard.summaries import HPARAMS_TAG
 from writers.files import Edit, find, revise
 from writers.pipeline.batch import Point
-from writers.sources.event_frames import frame, read_frames
+from writers.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, frame, read_frames
 
-WRITER = "event-writers"
 _OLDER_NAME = re.compile(r"\.\d*[^.\d][^.]*\.\d+(\.split)?$")
 
 
@@ -51,7 +50,7 @@ def is_ours(file: Path) -> bool:
     """
     writer, start = _head(file)
     if writer:
-        return writer == WRITER
+        return writer == OWN_WRITER
     return start is not None or bool(_OLDER_NAME.search(file.name))
 
 

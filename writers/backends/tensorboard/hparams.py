@@ -11,10 +11,9 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from writers.backends.tensorboard.event_files import WRITER
 from writers.backends.tensorboard.summaries import hparams_value
 from writers.files import replacing
-from writers.sources.event_frames import frame, read_frames
+from writers.sources.event_frames import OWN_WRITER, frame, read_frames
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -29,7 +28,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def write(path: Path, values: Mapping[str, Any], wall_time: float) -> None:
     head = Event(wall_time=wall_time, file_version="brain.Event:2")
-    head.source_metadata.writer = WRITER
+    head.source_metadata.writer = OWN_WRITER
     event = Event(wall_time=wall_time, step=-1)  # before any step that a resume purges from
     event.summary.value.append(hparams_value(values, wall_time))
     with replacing(path, durable=False) as file:

@@ -17,11 +17,11 @@ from writers.backends.tensorboard.wire import Pieces, field
 from writers.events.media import drawing, overlays, pixels, png, pr_curve
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
+from writers.sources.event_frames import TEXT_SUFFIX
 
 Values = Sequence[Summary.Value | Pieces]
 
 HPARAMS_TAG = "_hparams_/session_start_info"
-TEXT_SUFFIX = "/text_summary"  # torch adds it to a text's tag
 
 
 def _picture(tag: str, data: bytes, width: int, height: int, channels: int = 3) -> Pieces:

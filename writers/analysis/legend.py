@@ -1,4 +1,4 @@
-"""A colour for each run or group, and never the same for two."""
+"""A label and a colour for each run or group, and never the same for two."""
 
 import colorsys
 from collections import defaultdict
@@ -12,6 +12,17 @@ PALETTE = (
     *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
     *("#8c564b", "#e377c2", "#17becf", "#bcbd22", "#7f7f7f"),
 )
+
+
+def labels(groups: Sequence[Group]) -> tuple[str, list[str]]:
+    """Of many groups, the keys stand once above their values."""
+    is_brief = len(groups) > 6 and bool(groups[0].shared)
+    texts = [
+        (", ".join(value for _, value in each.shared) if is_brief else each.label)
+        + f" ({len(each.runs)} runs)" * (len(each.runs) > 1)
+        for each in groups
+    ]
+    return ", ".join(key for key, _ in groups[0].shared) * is_brief, texts
 
 
 def colours(sweep: Sweep, groups: Sequence[Group]) -> list[str]:
