@@ -77,7 +77,8 @@ class Finder:
             known = self._runs.get((path, number))
             opened = known if known and known.stored is stored else StoredRun(name, stored, number)
             opened.name = name
-            opened.is_moved_aside = path.parent.name == "previous" and (path, None) not in roots
+            is_replaced = number is not None or path.parent.name == "previous"
+            opened.is_earlier = is_replaced and (path, number) not in roots
             return opened.refresh()
 
         roots = self._roots

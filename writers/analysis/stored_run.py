@@ -40,7 +40,7 @@ class StoredRun:
 
     def __init__(self, name: str, stored: Stored, number: int | None = None) -> None:
         self.name, self.stored, self.number = name, stored, number
-        self.is_moved_aside = False
+        self.is_earlier = False  # a new start has replaced it, and it wasn't asked for by name
         self._notices = Notices()
         self._known: dict[Hashable, Any] = {}
         self._version: Hashable = None

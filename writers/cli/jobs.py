@@ -69,6 +69,7 @@ def say_where(settings: Settings) -> None:
     lines = {"Checkpoint": os.path.join(folder, "model_final.pth")}
     if settings.uses("record") or settings.uses("json"):
         lines["Summary"] = command("writers", "show", folder)
+        lines["In a browser"] = command("writers", "view", folder)
     if settings.uses("json"):
         lines["Metrics"] = os.path.join(folder, "metrics.json")
     if settings.uses("tensorboard"):

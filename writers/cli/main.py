@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from writers import __version__
 from writers.cli.errors import one_line_errors
 
-_COMMANDS = ("train", "runs", "show", "plot", "export", "sync")
+_COMMANDS = ("train", "runs", "show", "plot", "view", "report", "export", "sync")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,0 +1,1 @@
+"""Runs in a browser: `writers view`, and `writers report`. Every number comes from `analysis`."""

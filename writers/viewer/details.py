@@ -1,0 +1,46 @@
+"""One run: what made it, how it ended, and its config beside another's."""
+
+import time
+from typing import Any
+
+from writers.analysis import configs
+from writers.analysis.story import story
+from writers.analysis.sweep import Column
+from writers.viewer.overview import Json
+from writers.viewer.watch import Watch
+
+_ATTEMPTS = ["attempt", "status", "from step", "started", "ended", "host", "commit", "command"]
+
+
+def details(watch: Watch, question: Json) -> Json:
+    run = watch.run(question["run"])
+    pair = [run, *watch.runs([question["other"]])]
+    config = []
+    for key in dict.fromkeys(key for each in pair for key in each.settings):
+        values = [Column("key", key).of(each) for each in pair]
+        differs = len(set(map(configs.comparable, values))) > 1
+        config.append({"cells": [key, *map(configs.as_text, values)], "differs": differs})
+    versions = run.attempts[-1]["versions"] if run.attempts else None
+    return {
+        "story": [
+            *story(run, with_traceback=False),
+            f"Folder: {run.folder}",
+            *(["Versions: " + ", ".join(map(" ".join, versions.items()))] if versions else []),
+        ],
+        "attempts": {"columns": _ATTEMPTS, "rows": [*map(_attempt, run.attempts)]},
+        "tracebacks": [[a["attempt"], a["traceback"]] for a in run.attempts if a["traceback"]],
+        "config": config,
+    }
+
+
+def _attempt(facts: dict[str, Any]) -> list[Any]:
+    times = [facts[key] for key in ("started", "ended")]
+    return [
+        facts["attempt"],
+        " by ".join(filter(None, [facts["status"], facts["signal"]])),
+        facts["start_iter"],
+        *(each and time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each)) for each in times),
+        facts["host"],
+        (facts["commit"] or "")[:12] + " with changes" * bool(facts["dirty"]),
+        facts["command"],
+    ]

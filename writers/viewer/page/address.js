@@ -1,0 +1,84 @@
+// The view, which lives in the address after its #.
+
+const DEFAULTS = {
+  tab: "curves",
+  theme: "auto",
+  where: "",
+  group: "",
+  metrics: "",
+  sort: "",
+  reverse: false,
+  earlier: false,
+  picked: false, // or else the server chooses the runs
+  run: /** @type {string[]} */ ([]),
+  search: "",
+  toggled: /** @type {string[]} */ ([]), // sections that aren't open or shut as at first
+  x: "axis",
+  y: "auto",
+  smooth: 0,
+  logx: false,
+  outliers: false,
+  superseded: false,
+  zoom: /** @type {string[]} */ ([]), // the axis' label, and its two ends
+  wide: "",
+  at: /** @type {string[]} */ ([]), // "step kind name" for each slider that isn't at its end
+  hidden: /** @type {string[]} */ ([]), // layers
+  overlay: false,
+  threshold: 0,
+  one: "",
+  other: "",
+  same: false,
+};
+
+/** @typedef {typeof DEFAULTS} View */
+
+export const view = read();
+
+/** @type {(() => void)[]} */
+const listeners = [];
+let pendingWrite = 0;
+
+/** @param {() => void} listener */
+export function onChange(listener) {
+  listeners.push(listener);
+}
+
+/** @param {Partial<View>} part */
+export function change(part) {
+  Object.assign(view, part);
+  clearTimeout(pendingWrite);
+  pendingWrite = setTimeout(write, 50); // browsers refuse a change for each move of a slider
+  for (const listener of listeners) listener();
+}
+
+/**
+ * The list with or without an entry.
+ * @param {string[]} list
+ * @param {string} entry
+ * @param {boolean} isIn
+ */
+export function setting(list, entry, isIn) {
+  return [...list.filter((each) => each !== entry), ...(isIn ? [entry] : [])];
+}
+
+function read() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const entries = Object.entries(DEFAULTS).map(([key, usual]) => {
+    if (Array.isArray(usual)) return [key, given.getAll(key)];
+    if (typeof usual === "boolean") return [key, given.has(key)];
+    return [
+      key,
+      typeof usual === "number" ? Number(given.get(key)) || 0 : (given.get(key) ?? usual),
+    ];
+  });
+  return /** @type {View} */ (Object.fromEntries(entries));
+}
+
+function write() {
+  const pairs = Object.entries(view)
+    .filter(([key, value]) => value !== DEFAULTS[/** @type {keyof View} */ (key)])
+    .flatMap(([key, value]) => [value].flat().map((each) => [key, String(each)]));
+  history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
+}
+
+addEventListener("hashchange", () => change(read()));

@@ -1,0 +1,218 @@
+// Plotly's charts. Their colours of text and grid come from the style sheet.
+
+import { rounded } from "./dom.js";
+
+const CONFIG = {
+  displayModeBar: false,
+  responsive: true,
+  doubleClick: "autosize",
+  showTips: false,
+};
+const DASHES = { validation: "dash", superseded: "dot", "fewer runs": "2px,2px", resume: "dot", fork: "dashdot" };
+const SYMBOLS = { resume: "triangle-right", fork: "diamond", alert: "star" };
+const MAX_IN_ONE_HOVER = 6;
+
+/**
+ * Plotly takes tags in its texts.
+ * @param {string} text
+ */
+function plain(text) {
+  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {object[]} traces
+ * @param {string} xLabel
+ * @param {Record<string, any>} layout
+ */
+function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
+  const axis = { zeroline: false, automargin: true, exponentformat: "e" };
+  const title = { text: plain(xLabel), standoff: 4 };
+  const layout = {
+    margin: { l: 46, r: 12, t: 8, b: 36 },
+    font: { family: "system-ui, sans-serif", size: 11 },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hoverlabel: { namelength: 48, font: { size: 11 } },
+    xaxis: { ...axis, title, exponentformat: "SI", minexponent: 4, hoverformat: ",.9~g", ...xaxis },
+    yaxis: { ...axis, fixedrange: true, ...yaxis },
+    width: element.clientWidth,
+    height: element.clientHeight,
+    ...rest,
+  };
+  return Plotly.react(element, traces, layout, CONFIG);
+}
+
+/**
+ * @param {boolean} isLog
+ * @param {Span | null} span
+ */
+function scale(isLog, span) {
+  const range = span?.map((end) => (isLog ? Math.log10(end) : end));
+  const ends = range?.every(Number.isFinite) ? { range } : { autorange: true };
+  return { type: isLog ? "log" : "linear", ...ends };
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Chart} chart
+ * @param {Group[]} groups
+ */
+export function drawChart(element, chart, groups) {
+  const { traces } = chart;
+  const bands = traces.flatMap((trace, place) => band(trace, place, groups, traces.length));
+  const lines = traces.map((trace, place) => line(trace, place, groups, traces.length));
+  const shapes = chart.marks
+    .filter(({ kind }) => kind !== "alert")
+    .map(({ x, kind, group }) => ({
+      ...{ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1 },
+      line: {
+        color: groups[group].colour,
+        width: 1,
+        dash: kind === "fork" ? DASHES.fork : DASHES.resume,
+      },
+    }));
+  return plot(element, [...bands, ...lines, ...marks(chart, groups)], chart.xLabel, {
+    xaxis: { ...scale(chart.logX, chart.span), spikethickness: 1 },
+    yaxis: { ...scale(chart.logY, chart.limits), ...(chart.logY && { nticks: 7 }) },
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    hovermode: traces.length <= MAX_IN_ONE_HOVER ? "x unified" : "closest",
+    shapes,
+  });
+}
+
+/**
+ * Its `uid` becomes a class, by which the legend dims the other groups.
+ * @param {Trace} trace
+ * @param {number} place
+ * @param {Group[]} groups
+ * @param {number} count
+ */
+function line({ group, kind, name, xs, ys, low, high }, place, groups, count) {
+  const { label, colour } = groups[group];
+  const color = kind === "member" ? `hsl(${260 - (220 * place) / count}, 60%, 48%)` : colour;
+  const spread = (/** @type {number} */ at) =>
+    low && high && low[at] !== high[at] ? ` (${rounded(low[at])} to ${rounded(high[at])})` : "";
+  return {
+    uid: `group${group}line${place}`,
+    name: plain(
+      { member: name, curve: label }[/** @type {"curve"} */ (kind)] ?? `${label}, ${kind}`,
+    ),
+    x: xs,
+    y: ys,
+    text: ys.map((y, at) => rounded(y) + spread(at)),
+    hovertemplate: count <= MAX_IN_ONE_HOVER ? "%{text}" : "%{text} at %{x}",
+    mode: xs.length < (count < 10 ? 40 : 2) ? "lines+markers" : "lines",
+    opacity: kind === "superseded" ? 0.6 : 1,
+    marker: { size: 4, color },
+    line: {
+      color,
+      width: count < 10 ? 1.6 : 1.1,
+      dash: DASHES[/** @type {"validation"} */ (kind)],
+    },
+  };
+}
+
+/**
+ * It has an edge, so that a spike shows even where it is thinner than a pixel.
+ * @param {Trace} trace
+ * @param {number} place
+ * @param {Group[]} groups
+ * @param {number} count
+ */
+function band({ group, kind, xs, low, high }, place, groups, count) {
+  if (!low || !high || kind === "member" || kind === "superseded") return [];
+  const strength = Math.max(60 / Math.sqrt(count), 12);
+  const tint = (/** @type {number} */ alpha) =>
+    groups[group].colour + Math.round(alpha).toString(16).padStart(2, "0");
+  return {
+    uid: `group${group}band${place}`,
+    x: [...xs, ...xs.toReversed()],
+    y: [...high, ...low.toReversed()],
+    mode: "lines",
+    fill: "toself",
+    fillcolor: tint(strength),
+    line: { color: tint(1.6 * strength), width: 0.8, simplify: false },
+    hoverinfo: "skip",
+  };
+}
+
+/**
+ * Symbols along the top and the bottom edge.
+ * @param {Chart} chart
+ * @param {Group[]} groups
+ */
+function marks({ traces, outliers, marks, limits }, groups) {
+  const all = [
+    ...traces.flatMap(({ group, broken }) =>
+      broken.map((x) => ({ group, x, y: 0.97, symbol: "x", text: "not finite" })),
+    ),
+    ...outliers.map(({ group, x, value }) => ({
+      ...(limits && value < limits[0]
+        ? { y: 0.02, symbol: "triangle-down" }
+        : { y: 0.98, symbol: "triangle-up" }),
+      ...{ group, x, text: `off the chart, to ${rounded(value)}` },
+    })),
+    ...marks.map(({ group, x, kind, text }) => ({
+      group,
+      x,
+      y: 0.03,
+      symbol: SYMBOLS[kind],
+      text,
+    })),
+  ];
+  return groups.flatMap(({ label, colour }, group) => {
+    const own = all.filter((mark) => mark.group === group);
+    if (!own.length) return [];
+    return {
+      uid: `group${group}marks`,
+      name: plain(label),
+      x: own.map((mark) => mark.x),
+      y: own.map((mark) => mark.y),
+      text: own.map((mark) => plain(mark.text)),
+      hovertemplate: "%{text}",
+      yaxis: "y2",
+      mode: "markers",
+      marker: { color: colour, size: 9, symbol: own.map((mark) => mark.symbol) },
+    };
+  });
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Heat} heat
+ * @param {string} colour
+ */
+export function drawHeat(element, { steps, middles, shares, quantiles }, colour) {
+  const map = {
+    ...{ type: "heatmap", x: steps, y: middles, z: shares, showscale: false },
+    colorscale: [
+      [0, `${colour}00`],
+      [0.05, `${colour}40`],
+      [1, colour],
+    ],
+    hovertemplate: "%{z:.1%} near %{y:.3g}, at %{x}<extra></extra>",
+  };
+  const lines = ["5%", "median", "95%"].map((name, row) => ({
+    ...{ name, x: steps, y: quantiles[row], mode: "lines", hovertemplate: "%{y:.4g} at %{x}" },
+    line: { color: "#888", width: 1, dash: row === 1 ? "solid" : "dot" },
+  }));
+  return plot(element, [map, ...lines], "step", {});
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {{ run: string, colour: string, item: Item }[]} curves
+ */
+export function drawPrecision(element, curves) {
+  const traces = curves.map(({ run, colour, item }) => ({
+    ...{ name: plain(run), x: item.recall, y: item.precision, customdata: item.thresholds },
+    ...{ mode: "lines+markers", line: { color: colour }, marker: { size: 3 } },
+    hovertemplate: "precision %{y:.3f}, recall %{x:.3f}, from a score of %{customdata:.2f}",
+  }));
+  const range = [-0.02, 1.02];
+  const yaxis = { range, title: { text: "precision", standoff: 4 } };
+  return plot(element, traces, "recall", { xaxis: { range }, yaxis });
+}

@@ -1,0 +1,84 @@
+// The report, from the data that its file holds.
+
+import { fill, make, note, swatch } from "./dom.js";
+import { drawChart } from "./plots.js";
+import { classTable, legendEntries, runTable } from "./tables.js";
+
+/** @type {ReportData} */
+const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
+const { groups } = data.legend;
+const plots = data.charts.map(({ title }) => make("div", { className: "plot", role: "img", "aria-label": `Chart of ${title}` }));
+
+/**
+ * @param {string} title
+ * @param {Node} body
+ */
+function card(title, body) {
+  return make(
+    "section",
+    { className: "card" },
+    make("header", {}, make("h3", { title }, title)),
+    body,
+  );
+}
+
+/** @param {ReportData["images"][0]["cells"][0]} cell */
+function image({ run, step, url, caption }) {
+  const colour = groups.find((group) => group.runs.includes(run))?.colour;
+  const who = make(
+    "div",
+    { className: "who" },
+    swatch(colour),
+    run,
+    make("span", { className: "note" }, `step ${step}`),
+  );
+  return make(
+    "figure",
+    {},
+    who,
+    url && make("img", { src: url, alt: `${run} at step ${step}` }),
+    make("figcaption", {}, caption),
+  );
+}
+
+document.title = data.title;
+fill(
+  document.body,
+  make("header", { className: "bar" }, make("h1", {}, data.title), note(data.made)),
+  make("div", { className: "scrolls runs" }, runTable(data.table, data.legend)),
+  make(
+    "p",
+    { className: "note verdict" },
+    ...[...data.table.notes, ...data.notes].map((text) => make("span", {}, text)),
+  ),
+  make(
+    "div",
+    {},
+    make(
+      "div",
+      { className: "sticky" },
+      make("div", { className: "legend" }, ...legendEntries(data.legend)),
+    ),
+    make(
+      "div",
+      { className: "grid" },
+      ...data.charts.map((chart, at) => card(chart.title, plots[at])),
+    ),
+  ),
+  make(
+    "div",
+    { className: "grid" },
+    ...data.classes.map((each) => card(`${each.title}: last values`, classTable(each, groups))),
+  ),
+  make(
+    "div",
+    { className: "stack" },
+    ...data.images.map(({ name, cells }) =>
+      card(name, make("div", { className: "cells" }, ...cells.map(image))),
+    ),
+  ),
+);
+for (const [at, chart] of data.charts.entries()) {
+  await drawChart(plots[at], chart, groups);
+  await new Promise((next) => setTimeout(next)); // so that the first charts show at once
+}

@@ -1,0 +1,40 @@
+// Asking the server.
+
+let token = new URLSearchParams(location.search).get("token") ?? "";
+
+/**
+ * A bookmark has the token of an earlier start, so the last one that worked is tried too.
+ * @param {string} name
+ * @param {object} question
+ * @returns {Promise<any>}
+ */
+export async function ask(name, question) {
+  const options = { method: "POST", body: JSON.stringify(question) };
+  const response = await fetch(`ask/${name}?${new URLSearchParams({ token })}`, options).catch(
+    () => {
+      throw new Error("writers view doesn't answer. Is it still running, and its port forwarded?");
+    },
+  );
+  const kept = localStorage.getItem("token");
+  if (response.status === 403 && kept && kept !== token) {
+    token = kept;
+    history.replaceState(null, "", `?token=${token}${location.hash}`);
+    return ask(name, question);
+  }
+  if (response.ok && kept !== token) localStorage.setItem("token", token);
+  const answer = await response
+    .json()
+    .catch(() => ({ error: "See the terminal of writers view." }));
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+/**
+ * @param {string} run
+ * @param {string} name
+ * @param {string} kind
+ * @param {Item} item
+ */
+export function fileAddress(run, name, kind, { place, version }) {
+  return `file?${new URLSearchParams({ run, name, kind, place: String(place), version, token })}`;
+}

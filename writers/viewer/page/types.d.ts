@@ -1,0 +1,150 @@
+// What the server answers. The Python modules beside this folder make each of these.
+
+declare const Plotly: {
+  react(element: HTMLElement, traces: object[], layout: object, config: object): Promise<unknown>;
+  purge(element: HTMLElement): void;
+};
+
+type Cell = string | number | boolean | null;
+type Span = [number, number];
+
+interface RunTable {
+  columns: { sort: string; over: string; label: string; isOrder: boolean }[];
+  rows: { runs: string[]; cells: string[] }[];
+  isFalling: boolean;
+  notes: string[];
+}
+
+interface Group {
+  label: string;
+  brief: string;
+  colour: string;
+  runs: string[];
+}
+
+interface Legend {
+  heading: string;
+  groups: Group[];
+}
+
+interface Section {
+  title: string;
+  names: string[];
+  isOfClasses: boolean;
+}
+
+interface Overview {
+  title: string;
+  total: number; // if it is 0, only `problems` follows
+  earlier: number; // runs that a new start has replaced
+  problems: string[];
+  mistake: string;
+  table: RunTable;
+  groupings: [string, string][];
+  legend: Legend;
+  sections: Section[];
+  stamp: number; // changes with the files of the chosen runs
+}
+
+interface Trace {
+  group: number;
+  kind: "curve" | "validation" | "superseded" | "member" | "fewer runs";
+  name: string;
+  xs: number[];
+  ys: number[];
+  low: number[] | null;
+  high: number[] | null;
+  broken: number[];
+}
+
+interface Chart {
+  title: string;
+  xLabel: string;
+  logX: boolean;
+  logY: boolean;
+  span: Span | null;
+  limits: Span | null;
+  traces: Trace[];
+  marks: { group: number; x: number; kind: "resume" | "fork" | "alert"; text: string }[];
+  outliers: { group: number; x: number; value: number }[];
+}
+
+interface Classes {
+  title: string;
+  classes: string[];
+  values: (number | null)[][];
+}
+
+interface Labelled {
+  label: string;
+  colour: number[];
+  score: number | null;
+}
+
+interface Layer {
+  name: string;
+  boxes: (Labelled & { corners: number[] })[];
+  mask: string | null;
+  regions: (Labelled & { number: number })[];
+}
+
+/** One media event. Beside `place` and `version`, it has `problem` or the fields of its kind. */
+interface Item {
+  place: number;
+  version: string;
+  problem?: string;
+  width: number;
+  height: number;
+  caption: string | null;
+  layers: Layer[];
+  text?: string;
+  html?: string;
+  columns: string[];
+  rows: Cell[][];
+  count: number;
+  precision: number[];
+  recall: number[];
+  thresholds: number[];
+}
+
+interface Frame {
+  steps: number[];
+  step: number;
+  cells: { run: string; step: number | null; items: Item[]; count: number }[];
+}
+
+interface Heat {
+  run: string;
+  problem?: string;
+  steps: number[];
+  middles: number[];
+  shares: number[][];
+  quantiles: number[][];
+}
+
+interface Details {
+  story: string[];
+  attempts: { columns: string[]; rows: Cell[][] };
+  tracebacks: [number, string][];
+  config: { cells: string[]; differs: boolean }[];
+}
+
+interface ReportData {
+  title: string;
+  made: string;
+  table: RunTable;
+  legend: Legend;
+  notes: string[];
+  charts: Chart[];
+  classes: Classes[];
+  images: {
+    name: string;
+    cells: { run: string; step: number; url: string | null; caption: string | null }[];
+  }[];
+}
+
+/** A part of the page. `show` is called after each change of the view or of the runs. */
+interface Part {
+  element: HTMLElement;
+  show(overview: Overview): void;
+}

@@ -1,0 +1,113 @@
+"""The web server. The page's code is open to all, and anything about a run needs the token."""
+
+import json
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+
+from writers.analysis.standings import Standings
+from writers.analysis.sweep import QueryError
+from writers.notices import describe
+from writers.record.layout import RecordError
+from writers.viewer import curves, details, media, overview
+from writers.viewer.assets import PAGE, plotly_script
+from writers.viewer.overview import Json
+from writers.viewer.watch import Watch
+
+_QUESTIONS: dict[str, Callable[[Watch, Json], Json]] = {
+    "overview": overview.overview,
+    "chart": curves.chart,
+    "classes": curves.classes,
+    "media": media.listing,
+    "frame": media.frame,
+    "heat": media.heat,
+    "details": details.details,
+}
+_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_HEADERS = {
+    # A sandboxed frame inherits this, so logged HTML can't call out either.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; frame-src 'none'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def make_app(watch: Watch, token: str) -> Starlette:
+    files = {
+        path.name: path for path in (*PAGE.iterdir(), plotly_script()) if path.suffix in _TYPES
+    }
+    reading = threading.Lock()
+
+    def is_let_in(request: Request) -> bool:
+        return secrets.compare_digest(ascii(request.query_params.get("token")), ascii(token))
+
+    def guarded(request: Request, answer: Callable[[], Response]) -> Response:
+        if not is_let_in(request):
+            return _json(
+                {"error": "Open the address that writers view printed, with its token."}, 403
+            )
+        try:
+            with reading:
+                return answer()
+        except (QueryError, RecordError, OSError) as error:
+            return _json({"error": str(error)}, 404)
+        except (LookupError, TypeError, ValueError) as error:
+            return _json({"error": f"This can't be shown: {describe(error)}"}, 400)
+
+    def page(request: Request) -> Response:
+        """It comes with a stale token too, since it may remember the new one."""
+        status = 200 if is_let_in(request) else 403
+        return FileResponse(PAGE / "index.html", status, _HEADERS, "text/html")
+
+    def code(request: Request) -> Response:
+        if (path := files.get(request.path_params["name"])) is None:
+            return _json({"error": "There is no such file."}, 404)
+        return FileResponse(path, headers=_HEADERS, media_type=_TYPES[path.suffix])
+
+    async def ask(request: Request) -> Response:
+        body = await request.body() if is_let_in(request) else b""
+
+        def answer() -> Response:
+            return _json(_QUESTIONS[request.path_params["name"]](watch, json.loads(body)))
+
+        return await run_in_threadpool(guarded, request, answer)
+
+    def file(request: Request) -> Response:
+        def answer() -> Response:
+            run, name, kind, place = (
+                request.query_params[k] for k in ("run", "name", "kind", "place")
+            )
+            data = media.file(watch.run(run), name, kind, int(place))
+            return Response(data, headers=_HEADERS, media_type=media.TYPES[kind])
+
+        return guarded(request, answer)
+
+    def read_ahead() -> None:
+        with reading:
+            watch.look()
+            Standings(watch.latest)
+
+    threading.Thread(target=read_ahead, name="writers-view", daemon=True).start()
+    routes = [Route("/", page), Route("/page/{name}", code), Route("/file", file)]
+    return Starlette(routes=[*routes, Route("/ask/{name}", ask, methods=["POST"])])
+
+
+def serve(app: Starlette, listening: socket.socket) -> None:
+    """Until Ctrl-C. There is no log of requests, since they have the token."""
+    config = uvicorn.Config(app, log_level="error", access_log=False, lifespan="off", ws="none")
+    uvicorn.Server(config).run([listening])
+
+
+def _json(answer: Any, status: int = 200) -> Response:
+    return Response(json.dumps(answer, allow_nan=False), status, _HEADERS, "application/json")

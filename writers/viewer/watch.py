@@ -1,0 +1,55 @@
+"""The runs that the page is about, kept up to date."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from writers.analysis.find import Finder, NoRuns
+from writers.analysis.stored_run import StoredRun
+from writers.analysis.sweep import QueryError, Sweep
+from writers.record.layout import RecordError
+
+_FRESH_S = 1
+_MAX_WARNINGS = 50
+
+
+class Watch(logging.Handler):
+    """It never writes to a run's folder. As a handler, it keeps warnings for the page."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(logging.WARNING)
+        self.title = ", ".join(paths)
+        self.latest = self.with_earlier = Sweep([])
+        self._finder = Finder(paths, earlier=True, may_write=False)
+        self._by_name: dict[str, StoredRun] = {}
+        self._errors: list[str] = []
+        self._warnings: list[str] = []
+        self._fresh_until = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._warnings = [*self._warnings, record.getMessage()][-_MAX_WARNINGS:]
+
+    def look(self) -> None:
+        """Take in what is new, unless that was just done. A large folder is read less often."""
+        if (start := time.monotonic()) < self._fresh_until:
+            return
+        try:
+            runs, self._errors = self._finder.look(), []
+        except (RecordError, OSError) as error:
+            runs, self._errors = [], [] if isinstance(error, NoRuns) else [str(error)]
+        self.with_earlier, self._by_name = Sweep(runs), {run.name: run for run in runs}
+        self.latest = Sweep([run for run in runs if not run.is_earlier] or runs)
+        end = time.monotonic()
+        self._fresh_until = end + max(_FRESH_S, 2 * (end - start))
+
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys([*self._errors, *self._warnings]))
+
+    def runs(self, names: Sequence[str]) -> list[StoredRun]:
+        """Those of the names that are still there."""
+        return [self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name]
+
+    def run(self, name: str) -> StoredRun:
+        if name not in self._by_name:
+            raise QueryError(f"There is no run {name}.")
+        return self._by_name[name]
