@@ -14,7 +14,10 @@ TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
 TRAINER_TESTS := tests/ranks tests/cli/test_train.py tests/events/test_pytorch.py \
 	$(wildcard tests/integrations/test_*.py)
-NOT_IN_TEST := tests/integrations/detectron2 tests/services $(FAULT_TESTS)
+NOT_IN_TEST := tests/integrations/detectron2 tests/page tests/services $(FAULT_TESTS)
+
+# The linter and the type checker of the page's JavaScript.
+PAGE_TOOLS ?= .venv-page
 
 # Python 3.10 with the lowest release of each dependency, the extras' too.
 LOWEST ?= .venv-lowest
@@ -22,7 +25,8 @@ FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.tom
 # What those releases need, and don't ask for.
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1' 'opencv-python-headless<4.11'
 
-.PHONY: train test test-trainers test-faults test-services lint train-detectron2 test-detectron2 test-package test-lowest benchmark
+.PHONY: train test test-trainers test-faults test-services test-page lint lint-page \
+	train-detectron2 test-detectron2 test-package test-lowest benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
@@ -39,6 +43,10 @@ test-faults: $(VENV)/.installed-dev
 test-services: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 3 tests/services $(ARGS)
 
+# It needs chromium on the PATH.
+test-page: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 tests/page $(ARGS)
+
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
 		SOLVER.MAX_ITER 400 SOLVER.WARMUP_ITERS 50 SOLVER.CHECKPOINT_PERIOD 200 \
@@ -53,6 +61,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+lint-page: $(PAGE_TOOLS)/bin/tsc
+	$(PAGE_TOOLS)/bin/biome ci
+	CONDA_PREFIX=$(abspath $(PAGE_TOOLS)) PATH="$(abspath $(PAGE_TOOLS))/bin:$$PATH" tsc
+
 test-package:
 	tools/check_package.sh
 
@@ -61,7 +73,7 @@ test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest -n 3 tests/services/test_*_server.py $(ARGS)
 
 benchmark: $(D2)/.installed
-	$(D2)/bin/python -m pip install --quiet mmengine
+	$(D2)/bin/python -m pip install --quiet mmengine playwright
 	$(D2)/bin/python tools/benchmark.py $(ARGS)
 
 # A torch wheel that pip can find on this machine (its find-links) is used before any download.
@@ -77,6 +89,9 @@ $(VENV)/.installed: $(VENV)/.torch pyproject.toml
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+$(PAGE_TOOLS)/bin/tsc:
+	$(conda-create) $(abspath $(PAGE_TOOLS)) biome=2.4 typescript=5.9
 
 $(D2)/bin/python:
 	$(conda-create) $(abspath $(D2)) python=3.12 'detectron2=*=cpu*' pip

@@ -206,6 +206,18 @@ def sweeps() -> None:
         peer = {"TensorBoard's loader": measure("sweeps.tensorboard", 3, folder)}
         row("one metric of 100 runs", "wall", measure("sweeps.one_metric", 3, folder), peer, 10)
         row("writers runs", "wall", measure("sweeps.command", 3, folder), peer, 10)
+        first = measure("viewer.first_curves", 3, folder)
+        row("writers view, to the first curves", "wall", first, peer, 4)
+
+
+def viewer() -> None:
+    for steps in (2000, 1_000_000):
+        cost = measure("viewer.zoom", 3, steps=steps)
+        print(f"a zoom in {steps:,} steps: {cost['bytes']:,.0f} bytes, {duration(cost['wall'])}")
+    for names in (50, 5000):
+        cost = measure("viewer.many_names", names=names)
+        times = ", ".join(f"{key} {duration(cost[key])}" for key in ("start", "open", "scroll"))
+        print(f"{names:,} names: {times}; {cost['drawn']:.0f} charts are drawn", flush=True)
 
 
 def sweep_sizes() -> None:
@@ -239,7 +251,7 @@ def alerts() -> None:
 
 def main() -> None:
     speed = (real_step, profile, step, scalars, every_value, media, imports, ranks)
-    scale = (reading, sweeps, sweep_sizes, long_runs, memory, odd_loads)
+    scale = (reading, sweeps, sweep_sizes, viewer, long_runs, memory, odd_loads)
     parts = {part.__name__: part for part in (*speed, *scale, alerts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

@@ -17,7 +17,7 @@ for way in wheel git; do
     else
         $way/bin/pip install --quiet "git+file://$root"
     fi
-    ls $way/lib/*/site-packages/writers/py.typed
+    ls $way/lib/*/site-packages/writers/{py.typed,viewer/page/main.js}
     $way/bin/writers train OUTPUT_DIR "run-$way" > "$way.log" 2>&1 || { cat "$way.log"; exit 1; }
     grep -E "Held-out accuracy: (9[7-9]|100)" "$way.log"
 done

@@ -68,6 +68,22 @@ def test_one_spike_in_a_million_steps_shows_and_a_zoom_reaches_it(page, serve, t
     eventually(lambda: axis(page, "loss", "x")[1] > 990_000, True)
 
 
+def test_y_can_be_zoomed_and_a_log_axis_has_whole_labels(page, serve, tmp_path):
+    page.goto(serve(record(tmp_path, {"loss": [0.9, 0.3, 0.04]})) + "#y=log")
+    expect(chart(page, "loss").locator(".ytick")).to_contain_text(["0.05", "0.5"])
+    box = chart(page, "loss").locator(".nsewdrag").first.bounding_box()
+    page.mouse.move(box["x"] + 100, box["y"] + 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 100, box["y"] + box["height"] / 2, steps=3)
+    page.mouse.up()
+    page.wait_for_url("**limits=**")
+    page.reload()
+    eventually(lambda: traces(page, "loss", "marks") != [], True)  # 0.04 is off the chart
+    assert 0.1 < 10 ** axis(page, "loss", "y")[0] < 0.3
+    page.get_by_role("button", name="Reset zoom").click()
+    eventually(lambda: 10 ** axis(page, "loss", "y")[0] < 0.04, True)
+
+
 def test_a_live_run_appears_and_grows_and_keeps_the_zoom(page, serve, tmp_path):
     page.goto(serve(tmp_path))
     expect(page.get_by_role("status")).to_contain_text("New runs appear here")
@@ -109,7 +125,7 @@ def test_resumes_forks_alerts_and_non_finite_values_are_marked(page, serve, tmp_
 
 def test_smoothing_time_and_hovering(page, serve, tmp_path):
     page.goto(serve(record(tmp_path, {"loss": [8, 4]})))
-    page.get_by_label("Smoothing").fill("0.5")
+    page.get_by_label("Smoothing", exact=True).fill("0.5")
     eventually(lambda: ends(page, "loss"), [16 / 3])
     box = chart(page, "loss").locator(".nsewdrag").first.bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.94, box["y"] + 50, steps=3)

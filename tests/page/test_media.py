@@ -126,7 +126,7 @@ def test_users_text_stays_text_and_their_html_runs_nothing(page, serve, marked_u
     )
     assert_only_text(page)
     page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.locator(".content td").first).to_have_text(MARKUP)
+    expect(page.locator(".content table").last.locator("td").first).to_have_text(MARKUP)
     assert_only_text(page)
 
 

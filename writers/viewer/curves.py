@@ -21,6 +21,7 @@ def points(groups: Sequence[Group]) -> int:
 def chart(watch: Watch, question: Json) -> Json:
     groups = _groups(watch, question)
     label, *span = question["zoom"] or [None]
+    limits = question["limits"]
     look = Look(
         x=one_of("x", question["x"], charts.X_CHOICES),
         smoothing=min(max(float(question["smooth"]), 0), 0.999),
@@ -28,6 +29,7 @@ def chart(watch: Watch, question: Json) -> Json:
         log_y={"log": True, "linear": False}.get(question["y"]),
         span=(float(span[0]), float(span[1])) if span else None,
         span_label=label,
+        limits=(float(limits[0]), float(limits[1])) if limits else None,
         clips=not question["outliers"],
         points=points(groups),
         superseded=bool(question["superseded"]),

@@ -21,13 +21,23 @@ from writers.viewer.watch import Watch
 TYPES = {"image": "image/png", "video": "image/gif", "audio": "audio/wav"}
 
 _KINDS = ("image", "video", "table", "histogram", "pr_curve", "text", "audio")
-_MAX_AT_A_STEP, _MAX_ROWS, _MAX_HISTOGRAMS = 16, 2000, 100
+_MAX_AT_A_STEP, _MAX_ROWS, _MAX_HISTOGRAMS, _MAX_OPENED = 16, 2000, 100, 100
 
 
 def listing(watch: Watch, question: Json) -> Json:
-    found = {key for run in watch.runs(question["runs"]) for key in run.media()}
-    kinds = {kind: [name for name, own in found if own == kind] for kind in _KINDS}
-    return {kind: sorted(each, key=configs.sort_key) for kind, each in kinds.items() if each}
+    runs = watch.runs(question["runs"])
+    return {kind: found for kind in _KINDS if (found := names(runs, kind))}
+
+
+def names(runs: list[StoredRun], kind: str) -> list[str]:
+    """Images with layers come first, unless there are too many names to open one of each."""
+    firsts = {
+        key[0]: each[0] for run in runs for key, each in run.media().items() if key[1] == kind
+    }
+    found = sorted(firsts, key=configs.sort_key)
+    if kind == "image" and len(found) <= _MAX_OPENED:
+        found.sort(key=lambda name: not _item(firsts[name]).get("layers"))
+    return found
 
 
 def frame(watch: Watch, question: Json) -> Json:

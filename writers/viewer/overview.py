@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 _ALL_UP_TO, _BEST_ROWS = 24, 10  # what is chosen at first
 _MAX_METRICS, _MAX_KEYS, _MAX_HEADLINE_CHARTS = 12, 30, 6
+_KEYS_FIRST = 4  # the rest follow the metrics, which they would push out of sight
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*")+""")
 _SECTIONS = {Rank.OTHER_LOSS: "Losses", Rank.HOUSEKEEPING: "Time and counters"}
 
@@ -96,17 +97,18 @@ def table(standings: Standings, is_reversed: bool = False) -> Json:
     keys = standings.keys[:_MAX_KEYS]
     short = configs.short_keys([key.name for key in keys])
     columns = [(Column("own", name), "", name) for name in ("run", "status", "step")]
-    columns += [(key, "", short[key.name]) for key in keys]
+    columns += [(key, "", short[key.name]) for key in keys[:_KEYS_FIRST]]
     for name in standings.metrics:
         end = standings.directions[name]
         columns.append((Column("last", name), name, "last"))
         columns += [(Column("best", name), name, f"best ({end})")] * bool(end)
+    columns += [(key, "", short[key.name]) for key in keys[_KEYS_FIRST:]]
     rows = []
     for row in standings.rows[:: -1 if is_reversed else 1]:
         label = f"{row.label} ({len(row.runs)})" if standings.is_grouped else row.label
         cells = [label, row.status(), row.progress()]
-        cells += [configs.as_text(row.value(key)) for key in keys]
-        cells += [row.figure(column) for column, over, _ in columns if over]
+        for column, over, _ in columns[len(cells) :]:
+            cells.append(row.figure(column) if over else configs.as_text(row.value(column)))
         rows.append({"runs": [run.name for run in row.runs], "cells": cells})
     return {
         "columns": [

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from writers.analysis import charts, configs, legend
+from writers.analysis import charts, legend
 from writers.analysis.charts import ClassChart, Look
 from writers.analysis.standings import Standings
 from writers.analysis.stored_run import StoredRun
@@ -66,10 +66,9 @@ def report(
 
 
 def _images(runs: list[StoredRun]) -> list[Json]:
-    names = {name for run in runs for name, kind in run.media() if kind == "image"}
     return [
         {"name": name, "cells": [cell for run in runs for cell in _latest(run, name)]}
-        for name in sorted(names, key=configs.sort_key)[:_MAX_IMAGE_NAMES]
+        for name in media.names(runs, "image")[:_MAX_IMAGE_NAMES]
     ]
 
 

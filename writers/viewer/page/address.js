@@ -20,6 +20,7 @@ const DEFAULTS = {
   outliers: false,
   superseded: false,
   zoom: /** @type {string[]} */ ([]), // the axis' label, and its two ends
+  limits: /** @type {string[]} */ ([]), // "low,high name" for each chart whose y is zoomed
   wide: "",
   at: /** @type {string[]} */ ([]), // "step kind name" for each slider that isn't at its end
   hidden: /** @type {string[]} */ ([]), // layers
@@ -59,6 +60,16 @@ export function change(part) {
  */
 export function setting(list, entry, isIn) {
   return [...list.filter((each) => each !== entry), ...(isIn ? [entry] : [])];
+}
+
+/**
+ * Of a list of "value key" entries: the key's value, and the other entries.
+ * @param {string[]} list
+ * @param {string} key
+ */
+export function lookUp(list, key) {
+  const isOwn = (/** @type {string} */ entry) => entry.slice(entry.indexOf(" ") + 1) === key;
+  return { value: list.find(isOwn)?.split(" ")[0], others: list.filter((each) => !isOwn(each)) };
 }
 
 function read() {

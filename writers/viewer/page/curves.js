@@ -1,15 +1,15 @@
 // The tab of curves.
 
-import { change, view } from "./address.js";
+import { change, lookUp, view } from "./address.js";
 import { card, heading } from "./card.js";
 import { checkbox, menu, searched, section, slider, textBox } from "./controls.js";
 import { fill, make, note, refill } from "./dom.js";
-import { drawChart } from "./plots.js";
+import { drawChart, MARKS } from "./plots.js";
 import { classTable } from "./tables.js";
 
 const HELP =
-  "Drag across a chart to zoom, and double-click to go back. With the focus on a chart: + and - " +
-  "zoom, the arrow keys pan, and 0 goes back. Marks: ✕ not finite, ▲ off the chart, ▶ resume, ◆ fork, ★ alert.";
+  "Drag across, up or down a chart to zoom, and double-click to go back. With the focus on a chart: + and - " +
+  "zoom, the arrow keys pan, and 0 goes back.";
 /** @type {Record<string, Span>} the new ends, as shares of the old width */
 const KEYS = {
   "+": [0.25, 0.75],
@@ -19,12 +19,14 @@ const KEYS = {
   ArrowRight: [0.25, 1.25],
 };
 
+const unzoom = () => change({ zoom: [], limits: [] });
+
 /** @returns {Part & { bar: HTMLElement[] }} */
 export function curvesPart() {
   /** @type {Overview} */
   let latest;
   const sections = make("div");
-  const unzoom = make("button", { onclick: () => change({ zoom: [] }) }, "Reset zoom");
+  const reset = make("button", { onclick: unzoom }, "Reset zoom");
   /** @type {(names: string[]) => HTMLElement} */
   const grid = (names) => {
     const element = make("div", { className: "grid" });
@@ -73,12 +75,12 @@ export function curvesPart() {
         "Widen y to every value, even if that flattens the rest",
       ),
       checkbox("superseded", "Superseded", "Also the stretches that a resume replaced"),
-      unzoom,
+      reset,
     ],
-    element: make("div", {}, sections, note(HELP)),
+    element: make("div", {}, sections, note(`${HELP} ${MARKS}`)),
     show(overview) {
       latest = overview;
-      unzoom.hidden = !view.zoom.length;
+      reset.hidden = !view.zoom.length && !view.limits.length;
       refill(sections, [overview.sections, view.search, !overview.legend.groups.length], content);
     },
   };
@@ -100,18 +102,22 @@ function chartCard(name, overview) {
   /** @type {Chart} */
   let drawn;
   let isListening = false;
-  /** @param {number[]} ends on the axis, so logarithms if it is logarithmic */
-  const zoom = (ends) => {
-    const values = ends.map((end) => (drawn.logX ? 10 ** end : end));
-    change({
-      zoom: [drawn.xLabel, ...values.map((value) => String(Number(value.toPrecision(12))))],
-    });
+  /** @param {number[]} ends */
+  const zoom = (ends) => change({ zoom: [drawn.xLabel, ...asValues(ends, drawn.logX)] });
+  /** @param {Record<string, unknown>} moved */
+  const follow = (moved) => {
+    const { xaxis, yaxis } = /** @type {any} */ (body).layout;
+    const has = (/** @type {string} */ key) => Object.keys(moved).some((k) => k.startsWith(key));
+    if (has("xaxis.autorange")) return unzoom();
+    const limits = has("yaxis.range[") && `${asValues(yaxis.range, drawn.logY)} ${name}`;
+    if (has("xaxis.range[")) zoom(xaxis.range);
+    if (limits) change({ limits: [...lookUp(view.limits, name).others, limits] });
   };
   widen.onclick = () => change({ wide: view.wide === name ? "" : name });
   body.onkeydown = (event) => {
     const [low, high] = /** @type {any} */ (body).layout?.xaxis.range ?? [];
     if (event.ctrlKey || event.metaKey || event.altKey || low === undefined) return;
-    if (event.key === "0") change({ zoom: [] });
+    if (event.key === "0") unzoom();
     if (!KEYS[event.key]) return;
     event.preventDefault();
     zoom(KEYS[event.key].map((share) => low + share * (high - low)));
@@ -124,7 +130,8 @@ function chartCard(name, overview) {
       element.classList.toggle("wide", view.wide === name);
       const { x, y, smooth, logx, outliers, superseded, zoom } = view;
       const options = { x, y, smooth, logx, outliers, superseded, zoom, width: body.clientWidth };
-      return { name, ...options, ...chosen(overview()) };
+      const limits = lookUp(view.limits, name).value?.split(",").map(Number) ?? null;
+      return { name, limits, ...options, ...chosen(overview()) };
     },
     async draw(/** @type {Chart} */ chart, /** @type {{ legend: Group[] }} */ { legend }) {
       drawn = chart;
@@ -136,14 +143,7 @@ function chartCard(name, overview) {
       await drawChart(body, chart, legend);
       if (isListening) return;
       isListening = true;
-      /** @type {any} */ (body).on(
-        "plotly_relayout",
-        (/** @type {Record<string, number>} */ moved) => {
-          const ends = [moved["xaxis.range[0]"], moved["xaxis.range[1]"]];
-          if (moved["xaxis.autorange"]) change({ zoom: [] });
-          else if (ends.some(Number.isFinite)) zoom(/** @type {any} */ (body).layout.xaxis.range);
-        },
-      );
+      /** @type {any} */ (body).on("plotly_relayout", follow);
     },
     clear() {
       isListening = false;
@@ -151,6 +151,15 @@ function chartCard(name, overview) {
     },
   });
   return element;
+}
+
+/**
+ * The ends of a logarithmic axis are logarithms.
+ * @param {number[]} ends
+ * @param {boolean} isLog
+ */
+function asValues(ends, isLog) {
+  return ends.map((end) => String(Number((isLog ? 10 ** end : end).toPrecision(12))));
 }
 
 /**

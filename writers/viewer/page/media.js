@@ -1,6 +1,6 @@
 // The tab of media: a card for each name, with the chosen runs side by side.
 
-import { change, setting, view } from "./address.js";
+import { change, lookUp, setting, view } from "./address.js";
 import { card, heading } from "./card.js";
 import { checkbox, searched, section, slider, textBox } from "./controls.js";
 import { fill, make, note, refill, swatch } from "./dom.js";
@@ -113,8 +113,7 @@ function cell(run, colour, more, content) {
  * @param {Chosen} chosen
  */
 function frameCard(name, kind, chosen) {
-  const key = ` ${kind} ${name}`;
-  const isOwn = (/** @type {string} */ entry) => entry.slice(entry.indexOf(" ")) === key;
+  const key = `${kind} ${name}`;
   const range = make("input", { type: "range", min: 0, "aria-label": `Step of ${name}` });
   const [stepText, switches] = [
     make("span", { className: "value" }),
@@ -126,12 +125,12 @@ function frameCard(name, kind, chosen) {
   let steps = [];
   range.oninput = () => {
     const isLast = range.valueAsNumber === steps.length - 1; // which follows a live run
-    const others = view.at.filter((entry) => !isOwn(entry));
-    change({ at: isLast ? others : [...others, steps[range.valueAsNumber] + key] });
+    const { others } = lookUp(view.at, key);
+    change({ at: isLast ? others : [...others, `${steps[range.valueAsNumber]} ${key}`] });
   };
   const wanted = () => {
-    const entry = view.at.find(isOwn);
-    return entry ? Number.parseInt(entry, 10) || 0 : null;
+    const { value } = lookUp(view.at, key);
+    return value ? Number.parseInt(value, 10) || 0 : null;
   };
 
   /** @type {(run: string, item: Item) => Node} */

@@ -8,9 +8,16 @@ const CONFIG = {
   doubleClick: "autosize",
   showTips: false,
 };
-const DASHES = { validation: "dash", superseded: "dot", "fewer runs": "2px,2px", resume: "dot", fork: "dashdot" };
+const DASHES = {
+  validation: "dash",
+  superseded: "dot",
+  "fewer runs": "2px,2px",
+  resume: "dot",
+  fork: "dashdot",
+};
 const SYMBOLS = { resume: "triangle-right", fork: "diamond", alert: "star" };
 const MAX_IN_ONE_HOVER = 6;
+export const MARKS = "Marks: ✕ not finite, ▲ off the chart, ▶ resume, ◆ fork, ★ alert.";
 
 /**
  * Plotly takes tags in its texts.
@@ -52,7 +59,8 @@ function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
 function scale(isLog, span) {
   const range = span?.map((end) => (isLog ? Math.log10(end) : end));
   const ends = range?.every(Number.isFinite) ? { range } : { autorange: true };
-  return { type: isLog ? "log" : "linear", ...ends };
+  // Without a format, Plotly labels 0.05 and 0.5 alike, as 5.
+  return { ...(isLog ? { type: "log", tickformat: "~g" } : { type: "linear" }), ...ends };
 }
 
 /**
@@ -64,6 +72,7 @@ export function drawChart(element, chart, groups) {
   const { traces } = chart;
   const bands = traces.flatMap((trace, place) => band(trace, place, groups, traces.length));
   const lines = traces.map((trace, place) => line(trace, place, groups, traces.length));
+  const visible = traces.some((trace) => trace.xs.length > 0);
   const shapes = chart.marks
     .filter(({ kind }) => kind !== "alert")
     .map(({ x, kind, group }) => ({
@@ -76,7 +85,7 @@ export function drawChart(element, chart, groups) {
     }));
   return plot(element, [...bands, ...lines, ...marks(chart, groups)], chart.xLabel, {
     xaxis: { ...scale(chart.logX, chart.span), spikethickness: 1 },
-    yaxis: { ...scale(chart.logY, chart.limits), ...(chart.logY && { nticks: 7 }) },
+    yaxis: { ...scale(chart.logY, chart.limits), fixedrange: false, nticks: 7, visible },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     hovermode: traces.length <= MAX_IN_ONE_HOVER ? "x unified" : "closest",
     shapes,

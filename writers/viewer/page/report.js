@@ -1,13 +1,15 @@
 // The report, from the data that its file holds.
 
 import { fill, make, note, swatch } from "./dom.js";
-import { drawChart } from "./plots.js";
+import { drawChart, MARKS } from "./plots.js";
 import { classTable, legendEntries, runTable } from "./tables.js";
 
 /** @type {ReportData} */
 const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
 const { groups } = data.legend;
-const plots = data.charts.map(({ title }) => make("div", { className: "plot", role: "img", "aria-label": `Chart of ${title}` }));
+const plots = data.charts.map(({ title }) =>
+  make("div", { className: "plot", role: "img", "aria-label": `Chart of ${title}` }),
+);
 
 /**
  * @param {string} title
@@ -64,10 +66,11 @@ fill(
       { className: "grid" },
       ...data.charts.map((chart, at) => card(chart.title, plots[at])),
     ),
+    note(MARKS),
   ),
   make(
     "div",
-    { className: "grid" },
+    { className: "stack" },
     ...data.classes.map((each) => card(`${each.title}: last values`, classTable(each, groups))),
   ),
   make(

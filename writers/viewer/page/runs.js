@@ -8,7 +8,11 @@ import { runTable } from "./tables.js";
 /** @returns {Part} */
 export function runsPart() {
   const grouping = menu("group", "Group by");
-  const earlier = checkbox("earlier", "Earlier runs", "Those that a new start in their folder replaced");
+  const earlier = checkbox(
+    "earlier",
+    "Earlier runs",
+    "Those that a new start in their folder replaced",
+  );
   const count = make("span", { className: "note" });
   const reset = make(
     "button",

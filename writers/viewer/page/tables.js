@@ -133,8 +133,11 @@ export function sortableTable(columns, rows, order = { column: -1, sign: 1 }) {
  * @param {{ column: number, sign: number }} [order]
  */
 export function classTable({ classes, values }, groups, order) {
-  const rows = classes.map((name, at) => [name, ...values[at]]);
-  return sortableTable(["class", ...groups.map((group) => group.brief)], rows, order);
+  /** @type {(_: unknown, group: number) => boolean} */
+  const hasAny = (_, group) => values.some((row) => row[group] !== null);
+  const rows = classes.map((name, at) => [name, ...values[at].filter(hasAny)]);
+  const labels = groups.filter(hasAny).map((group) => group.brief);
+  return sortableTable(["class", ...labels], rows, order);
 }
 
 /** @param {Legend} legend */
