@@ -68,6 +68,29 @@ def test_one_spike_in_a_million_steps_shows_and_a_zoom_reaches_it(page, serve, t
     eventually(lambda: axis(page, "loss", "x")[1] > 990_000, True)
 
 
+def test_a_group_marks_the_spike_that_its_mean_hides(page, serve, tmp_path):
+    for seed in (1, 2):
+        values = [1000 if (seed, step) == (2, 1500) else 1 for step in range(3000)]
+        record(tmp_path / str(seed), {"loss": values})
+    page.goto(serve(tmp_path) + "#group=status")
+    eventually(
+        lambda: [each["text"] for each in traces(page, "loss", "marks")],
+        [["off the chart, to 1000"]],
+    )
+
+
+def test_a_double_click_leaves_an_outlier_off_the_chart(page, serve, tmp_path):
+    page.goto(serve(record(tmp_path, {"loss": [1e6, *range(50, 0, -1)]})) + "#y=linear")
+    eventually(lambda: ends(page, "loss"), [1])
+    top = axis(page, "loss", "y")[1]
+    chart(page, "loss").press("Shift+ArrowDown")
+    eventually(lambda: axis(page, "loss", "y")[1] < 0.6 * top, True)
+    for _ in ("zoomed", "as at first"):
+        chart(page, "loss").locator(".nsewdrag").first.dblclick(force=True)
+        page.wait_for_timeout(700)
+        eventually(lambda: axis(page, "loss", "y")[1], top)
+
+
 def test_y_can_be_zoomed_and_a_log_axis_has_whole_labels(page, serve, tmp_path):
     page.goto(serve(record(tmp_path, {"loss": [0.9, 0.3, 0.04]})) + "#y=log")
     expect(chart(page, "loss").locator(".ytick")).to_contain_text(["0.05", "0.5"])

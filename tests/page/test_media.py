@@ -74,6 +74,7 @@ def test_each_other_kind_is_shown(page, serve, runs):
     expect(card(page, "scores").locator("td")).to_have_text(["cat", "41"] * 2)
     eventually(lambda: data("weights", "[2].y"), pytest.approx([50, 51, 52], abs=0.6))
     eventually(lambda: data("pr", ".map(each => Math.min(...each.y))"), [0.5, 0.5])
+    expect(card(page, "pr").locator(".who")).to_contain_text(["a", "b"])
     expect(card(page, "note").frame_locator("iframe >> nth=0").locator("strong")).to_have_text(
         "bold"
     )
@@ -152,10 +153,13 @@ def test_a_report_has_the_latest_images(page, runs, tmp_path):
     open_report(page, tmp_path / "a.html", runs)
     expect(page.locator("figcaption")).to_have_text(["a2", "b2"])
     assert page.locator("img").first.evaluate("image => image.naturalWidth") > 40
+    open_report(page, tmp_path / "b.html", runs, "--group-by", "status")
+    expect(page.get_by_text("Images are of 1 of the 2 runs.")).to_be_visible()
 
 
 def test_a_report_keeps_text_as_text(page, marked_up):
     open_report(page, marked_up / "a.html", marked_up)
     expect(page.locator("figcaption").first).to_have_text(MARKUP)
     eventually(lambda: ends(page, MARKUP), [1, 1])
+    assert [each["marker"]["symbol"] for each in traces(page, MARKUP, "marks")] == [["star"]] * 2
     assert_only_text(page)

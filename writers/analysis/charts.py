@@ -30,6 +30,7 @@ class Look(NamedTuple):
     clips: bool = True
     points: int = 150
     superseded: bool = False
+    alerts: bool = False
 
 
 class Trace(NamedTuple):
@@ -47,11 +48,7 @@ class Chart(NamedTuple):
     log_y: bool
     span: Span | None
     limits: Span | None
-
-    def outliers(self) -> list[tuple[int, scales.Outlier]]:
-        limits = self.limits
-        traces = [each for each in self.traces if each.kind != "superseded"]
-        return [(t.group, o) for t in traces if limits for o in scales.outliers(t.line, limits)]
+    outliers: list[tuple[int, scales.Outlier]]  # each with its group
 
 
 class ClassChart(NamedTuple):
@@ -134,18 +131,14 @@ def planned(
 
 
 def chart(
-    subject: str | Family,
-    groups: Sequence[Group],
-    look: Look,
-    twin: str | None = None,
-    with_alerts: bool = False,
+    subject: str | Family, groups: Sequence[Group], look: Look, twin: str | None = None
 ) -> Chart:
     title = _title(subject)
     members = list(subject.members) if isinstance(subject, Family) else [subject]
     runs = [run for group in groups for run in group.runs]
     series = [run.series[name] for run in runs for name in members if name in run.series]
     ruler = _Ruler(look, {each.axis for each in series})
-    traces, marks = list[Trace](), []
+    traces, marks, means = list[Trace](), [], []
     for number, group in enumerate(groups):
         own, twins = list[Line](), list[Line]()
         for run in group.runs:
@@ -161,14 +154,16 @@ def chart(
             for curve in run.superseded(title) if look.superseded and title in run.series else ():
                 traces.append(Trace(number, "superseded", title, ruler.line(run, curve)))
             for curve in list(curves.values())[:1]:
-                events = [*run.marks(), *(run.alerts() if with_alerts else ())][-_MAX_MARKS:]
+                events = [*run.marks(), *(run.alerts() if look.alerts else ())][-_MAX_MARKS:]
                 marks += [(number, x, mark) for x, mark in ruler.place(run, curve, events)]
         for kind, name, each in [("curve", title, own), ("validation", twin, twins)]:
             if each:
                 line, rest = (each[0], None) if len(each) == 1 else lines.of_a_group(each)
                 traces.append(Trace(number, kind, name or "", line))
                 traces += [Trace(number, "fewer runs", name or "", rest)] if rest else []
-    drawn = [each.line for each in traces if each.kind != "superseded"]
+                means += [(number, each, lines.across(each))] if len(each) > 1 else []
+    standing = [each for each in traces if each.kind != "superseded"]
+    drawn = [each.line for each in standing]
     first = series[0] if series else None
     is_a_rate = first is not None and names.rank(first) == Rank.RATE
     is_a_score = first is not None and names.direction(first) == "max"
@@ -179,8 +174,12 @@ def chart(
     limits = look.limits
     if limits is None and look.clips and not (is_a_rate or is_bounded):
         limits = scales.usual_range(drawn, log_y)
+    off = [(t.group, each) for t in standing if limits for each in scales.outliers(t.line, limits)]
+    for number, seeds, mean in () if is_a_rate or is_bounded else means:
+        found_off = scales.spikes(seeds, mean, limits or scales.extent(drawn), log_y)
+        off += [(number, each) for each in found_off]
     title += f" and {twin}" if twin and twin != f"val/{title}" else ""
-    return Chart(title, ruler.label, traces, marks, log_y, ruler.span, limits)
+    return Chart(title, ruler.label, traces, marks, log_y, ruler.span, limits, off)
 
 
 class _Ruler:

@@ -18,7 +18,7 @@ _MAX_DEPTH, _MAX_FOLDERS = 8, 50_000
 _NUMBERED = re.compile(r"(.+)@([0-9]{1,9})")
 
 
-class NoRuns(RecordError):
+class _NoRuns(RecordError):
     pass
 
 
@@ -29,6 +29,7 @@ class Finder:
         earlier: whether runs that a new start has moved aside, or followed in one log, count.
         nested: whether to look inside a path that is itself one of our runs, or detectron2's.
         may_write: whether reading may add to a record's index.
+        patient: whether runs may be yet to come. If so, nothing raises or warns.
 
     Attributes:
         problems: for each run that was found and can't be read, why not.
@@ -40,7 +41,9 @@ class Finder:
         earlier: bool = False,
         nested: bool = True,
         may_write: bool = True,
+        patient: bool = False,
     ) -> None:
+        self._patient = patient
         self._roots = list(dict.fromkeys(map(_with_number, paths)))
         self._earlier, self._nested, self._may_write = earlier, nested, may_write
         self._stored: dict[Path, Stored] = {}
@@ -58,13 +61,13 @@ class Finder:
             try:
                 found += self._open(name, path, number)
             except (RecordError, OSError) as error:
-                if (path, number) in self._roots and len(self._roots) > 1:
+                if (path, number) in self._roots and len(self._roots) > 1 and not self._patient:
                     raise
                 errors.append(error)
                 self.problems[name] = str(error)
-        if not found:
+        if not found and not self._patient:
             raise errors[0]
-        for name, problem in self.problems.items():
+        for name, problem in () if self._patient else self.problems.items():
             self._notices.warn_once(problem, f"The run {name} is left out: {problem}")
         _use_titles(found)
         self._runs = {(run.stored.given, run.number): run for run in found}
@@ -97,7 +100,13 @@ class Finder:
             labels = [os.path.normpath(p) + e for (p, _), e in zip(self._roots, ends, strict=True)]
         seen = set()
         for (root, number), label in zip(self._roots, labels, strict=True):
-            paths = [root] if number is not None or not root.is_dir() else self._walk(root)
+            try:
+                paths = [root] if number is not None or not root.is_dir() else self._walk(root)
+            except (RecordError, OSError) as error:
+                if not self._patient:
+                    raise
+                self.problems |= {} if isinstance(error, _NoRuns) else {label: str(error)}
+                continue
             for path in paths or [root]:  # opening it says what is wrong with its log
                 parts = path.relative_to(root).parts
                 is_labelled = len(self._roots) > 1 or root in paths or not parts
@@ -130,7 +139,7 @@ class Finder:
             for child in map(folder.child, names if depth < _MAX_DEPTH else ()):
                 (links if child.path.is_symlink() else pending).append((child, depth + 1))
         if not found and not {"manifest.json", *Stored.LOG_NAMES} & top.files:
-            raise NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
+            raise _NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
         return sorted(found, key=lambda path: [sort_key(part) for part in path.parts])
 
 

@@ -17,6 +17,7 @@ class Outlier(NamedTuple):
 
     x: float
     value: float
+    is_above: bool
 
 
 def wants_log(lines: Sequence[Line]) -> bool:
@@ -55,7 +56,26 @@ def outliers(line: Line, limits: Span) -> list[Outlier]:
         places = np.flatnonzero(sign * edge > sign * limit)
         for stretch in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
             if stretch.size:
-                found.append(Outlier(line.xs[stretch[0]], sign * (sign * edge[stretch]).max()))
+                value = sign * (sign * edge[stretch]).max()
+                found.append(Outlier(line.xs[stretch[0]], value, sign > 0))
+    return _furthest(found)
+
+
+def spikes(members: Sequence[Line], mean: Line, shown: Span, is_log: bool) -> list[Outlier]:
+    """Unusual values of a group's runs that are off the chart, where their mean is on it."""
+    if not len(mean.xs) or (usual := usual_range(members, is_log)) is None:
+        return []
+    limits = min(usual[0], shown[0]), max(usual[1], shown[1])
+    found = [each for line in members for each in outliers(line, limits)]
+    return _furthest([e for e in found if shown[0] <= np.interp(e.x, mean.xs, mean.ys) <= shown[1]])
+
+
+def extent(lines: Sequence[Line]) -> Span:
+    values = np.concatenate([np.empty(0), *(edge for line in lines for edge in line.band())])
+    return float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+
+
+def _furthest(found: list[Outlier]) -> list[Outlier]:
     return sorted(found, key=lambda each: -abs(each.value))[:_MAX_MARKS]
 
 

@@ -16,6 +16,7 @@ from writers.analysis.sweep import MISSING, Column, Group, Sweep
 SMOOTHED = "~ marks the best of a noisy curve's medians, and not its luckiest step."
 
 _MAX_NAMED = 8
+_LAST = (2,)  # after every key of `configs.sort_key`
 
 
 def listed(texts: list[str]) -> str:
@@ -113,6 +114,10 @@ class Standings:
             self.order and self.order.is_metric and self.directions[self.order.name] == "max"
         )
 
+    def reversed_rows(self) -> list[Row]:
+        """Those without a value stay last."""
+        return sorted(self.rows[::-1], key=lambda row: self._place(row) == _LAST)
+
     def caveats(self, hidden: Collection[str] = ()) -> list[str]:
         """What a reader of the figures should know. Those of `hidden` metrics don't count."""
         shown = [f for row in self.rows for k, f in row.figures.items() if k.name not in hidden]
@@ -161,7 +166,7 @@ class Standings:
     def _place(self, row: Row) -> tuple[Any, ...]:
         value = row.value(self.order) if self.order else 0
         if value is MISSING or (isinstance(value, float) and not math.isfinite(value)):
-            return (2,)
+            return _LAST
         return configs.sort_key(-value if self.is_falling else value)
 
 

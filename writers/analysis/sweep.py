@@ -27,6 +27,10 @@ class QueryError(ValueError):
     """What was asked for doesn't fit the runs. The message says why."""
 
 
+class NoMatch(QueryError):
+    """A condition is sound, and no run meets it."""
+
+
 class Group(NamedTuple):
     """The runs that share some values. Without grouping, each run is one."""
 
@@ -134,7 +138,7 @@ class Sweep:
             if not runs:
                 seen = [*dict.fromkeys(map(configs.as_text, sorted(values, key=configs.sort_key)))]
                 listed = ", ".join(seen[:10]) + ", ..." * (len(seen) > 10)
-                raise QueryError(f"no run has {condition}: {column.name} is {listed}")
+                raise NoMatch(f"no run has {condition}: {column.name} is {listed}")
         return Sweep(runs) if conditions else self
 
     def grouping(self, keys: Sequence[str]) -> list[Column]:

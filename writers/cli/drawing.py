@@ -121,9 +121,8 @@ def _draw_marks(axes: Any, chart: Chart, colours: list[str]) -> set[str]:
         if len(xs := trace.line.broken):
             axes.plot(xs, np.ones(len(xs)), "x", color=colours[trace.group], **edge)
             used.add("not finite")
-    outliers = sorted(chart.outliers(), key=lambda each: -abs(each[1].value))
-    for number, (group, (x, value)) in enumerate(outliers):
-        is_above = chart.limits is not None and value > chart.limits[1]
+    outliers = sorted(chart.outliers, key=lambda each: -abs(each[1].value))
+    for number, (group, (x, value, is_above)) in enumerate(outliers):
         axes.plot([x], [int(is_above)], "^" if is_above else "v", color=colours[group], **edge)
         used.add("off the chart")
         if not number:

@@ -47,6 +47,7 @@ class IndexedFile:
         # Of a live attempt, for each name that was asked for: how many segments, and their values.
         self._kept: dict[str, tuple[int, np.ndarray]] = {}
         self._media: tuple[int, list[dict[str, Any]]] = (0, [])
+        self._events: list[Media] = []  # made of the first of those, and of the tail's
 
     def update(self) -> None:
         status = os.stat(self._path)
@@ -95,10 +96,11 @@ class IndexedFile:
             return self.media()
         self._media = len(self._segments), entries
         folder = self._path.parent
-        return [
+        self._events += [
             batches.stored_media(folder, entry, partial(self._info, entry))
-            for entry in [*entries, *self._tail.media]
+            for entry in [*entries, *self._tail.media][len(self._events) :]
         ]
+        return list(self._events)
 
     def _info(self, entry: dict[str, Any]) -> dict[str, Any]:
         if entry["info"] is not None:
@@ -142,6 +144,7 @@ class IndexedFile:
         if path in self._distrusted or not (segment := index.find_segment(path, file)):
             return False
         self._segments.append(segment)
+        self._events = []
         self._definitions.update({name: each[0] for name, each in segment.names.items()})
         self._tail = segment.following()
         for span in segment.damage:

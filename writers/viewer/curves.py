@@ -33,8 +33,9 @@ def chart(watch: Watch, question: Json) -> Json:
         clips=not question["outliers"],
         points=points(groups),
         superseded=bool(question["superseded"]),
+        alerts=True,
     )
-    made = charts.chart(question["name"], groups, look, with_alerts=True)
+    made = charts.chart(question["name"], groups, look)
     return describe_chart(made) | {"logX": look.log_x}
 
 
@@ -57,7 +58,10 @@ def describe_chart(made: Chart) -> Json:
         **{"title": made.title, "xLabel": made.x_label, "logX": False, "logY": made.log_y},
         **{"span": made.span, "limits": made.limits, "traces": traces},
         "marks": [{"group": g, "x": x, "kind": m.kind, "text": m.text} for g, x, m in made.marks],
-        "outliers": [{"group": g, "x": x, "value": value} for g, (x, value) in made.outliers()],
+        "outliers": [
+            {"group": g, "x": x, "value": value, "isAbove": up}
+            for g, (x, value, up) in made.outliers
+        ],
     }
 
 

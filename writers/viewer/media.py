@@ -1,6 +1,7 @@
 """Media, as the page takes them. An event is asked for by its name and place, never by a path."""
 
 import json
+import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +27,11 @@ _MAX_AT_A_STEP, _MAX_ROWS, _MAX_HISTOGRAMS, _MAX_OPENED = 16, 2000, 100, 100
 
 def listing(watch: Watch, question: Json) -> Json:
     runs = watch.runs(question["runs"])
-    return {kind: found for kind in _KINDS if (found := names(runs, kind))}
+    ends = [(len(each), each[-1].wall_time) for run in runs for each in run.media().values()]
+    return {
+        "kinds": {kind: found for kind in _KINDS if (found := names(runs, kind))},
+        "stamp": zlib.crc32(ascii(ends).encode()),
+    }
 
 
 def names(runs: list[StoredRun], kind: str) -> list[str]:

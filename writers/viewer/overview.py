@@ -2,54 +2,66 @@
 
 import re
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from writers.analysis import configs, legend, names
 from writers.analysis.names import Rank
 from writers.analysis.standings import Standings
-from writers.analysis.stored_run import StoredRun
-from writers.analysis.sweep import Column, Group, QueryError, Sweep
+from writers.analysis.sweep import Column, Group, NoMatch, QueryError, Sweep
 from writers.viewer.watch import Watch
 
 Json = dict[str, Any]
+T = TypeVar("T")
+
+MAX_METRICS = 12
 
 _ALL_UP_TO, _BEST_ROWS = 24, 10  # what is chosen at first
-_MAX_METRICS, _MAX_KEYS, _MAX_HEADLINE_CHARTS = 12, 30, 6
+_MAX_KEYS, _MAX_HEADLINE_CHARTS = 30, 6
 _KEYS_FIRST = 4  # the rest follow the metrics, which they would push out of sight
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*")+""")
 _SECTIONS = {Rank.OTHER_LOSS: "Losses", Rank.HOUSEKEEPING: "Time and counters"}
 
 
 def overview(watch: Watch, question: Json) -> Json:
-    """A filter that is wrong is left out and named, so that the page stays whole while typing."""
     watch.look()
     every = watch.with_earlier if question["earlier"] else watch.latest
     earlier = len(watch.with_earlier.runs) - len(watch.latest.runs)
     answer: Json = {"title": watch.title, "total": len(every.runs), "earlier": earlier}
-    try:
-        answer |= _chosen(every, question) | {"mistake": ""}
-    except QueryError as error:
-        plain = question | dict.fromkeys(("where", "group", "sort", "metrics"), "")
-        answer |= _chosen(every, plain) | {"mistake": str(error)}
-    return answer | {"problems": watch.problems()}
+    return (
+        answer | (_chosen(every, question) if every.runs else {}) | {"problems": watch.problems()}
+    )
 
 
 def _chosen(every: Sweep, question: Json) -> Json:
-    if not every.runs:
-        return {}
-    sweep = every.where(_conditions(question["where"]))
-    by, metrics = every.grouping([question["group"]]), sweep.headlines()
+    """A field that is wrong is left out and named, so that the page stays whole while typing."""
+    mistakes: list[QueryError] = []
+
+    def unless_wrong(read: Callable[[], T], usual: T) -> T:
+        try:
+            return read()
+        except QueryError as error:
+            mistakes.append(error)
+            return usual
+
+    sweep = unless_wrong(lambda: every.where(_conditions(question["where"])), every)
+    is_empty = any(isinstance(each, NoMatch) for each in mistakes)
+    by = unless_wrong(lambda: every.grouping([question["group"]]), list[Column]())
+    metrics = sweep.headlines()
     if patterns := question["metrics"].split():
-        metrics = list(dict.fromkeys([*sweep.metrics(patterns), *metrics]))[:_MAX_METRICS]
-    standings = Standings(sweep, metrics, by, question["sort"] or None)
-    if (picked := question["picked"]) is None:
-        picked = _first_choice(standings)
-    listed = {run.name: run for run in sweep.runs}
-    chosen = [listed[name] for name in dict.fromkeys(picked) if name in listed]
-    groups, colours = _groups(sweep, by, chosen, is_picked=question["picked"] is not None)
+        more = unless_wrong(lambda: sweep.metrics(patterns), list[str]())
+        metrics = list(dict.fromkeys([*more, *metrics]))[:MAX_METRICS]
+    standings = usual = Standings(sweep, metrics, by)
+    with suppress(QueryError):  # a filter may have taken the column away
+        standings = Standings(sweep, metrics, by, question["sort"]) if question["sort"] else usual
+    picked = [] if is_empty else question["picked"]
+    groups, colours = _groups(sweep, by, _first_choice(usual) if picked is None else picked)
+    chosen = [run for group in groups for run in group.runs]
+    nothing: Json = {"rows": [], "notes": []} if is_empty else {}
     return {
-        "table": table(standings, question["reverse"]),
+        "mistake": " ".join(map(str, mistakes)),
+        "table": table(standings, question["reverse"]) | nothing,
         "groupings": _groupings(every.keys),
         "legend": describe_groups(groups, colours),
         "sections": _sections(Sweep(chosen)),
@@ -69,18 +81,24 @@ def _first_choice(standings: Standings) -> list[str]:
     return [run.name for row in rows for run in row.runs]
 
 
-def _groups(
-    sweep: Sweep, by: list[Column], chosen: list[StoredRun], is_picked: bool
-) -> tuple[list[Group], list[str]]:
-    """While there are colours enough, a run keeps its own whichever others are chosen."""
-    every, places = sweep.groups(by), {run: place for place, run in enumerate(chosen)}
-    kept = [each._replace(runs=[run for run in each.runs if run in places]) for each in every]
-    groups = [each for each in kept if each.runs]
-    if len(every) <= len(legend.PALETTE):
-        return groups, [c for c, each in zip(legend.PALETTE, kept, strict=False) if each.runs]
-    if is_picked and len(groups) <= len(legend.PALETTE):
-        groups.sort(key=lambda each: places[each.runs[0]])
-    return groups, legend.colours(sweep, groups)
+def _groups(sweep: Sweep, by: list[Column], picked: list[str]) -> tuple[list[Group], list[str]]:
+    """As far as it can, a run keeps its colour whichever others are chosen.
+
+    Of many, colours go in the order of `picked`, in which an empty name holds a free one's place.
+    """
+    every, wanted = sweep.groups(by), set(picked)
+    kept = [each._replace(runs=[run for run in each.runs if run.name in wanted]) for each in every]
+    groups, count = [each for each in kept if each.runs], len(legend.PALETTE)
+    if len(every) > count >= len(groups):
+        owners = {run.name: place for place, each in enumerate(groups) for run in each.runs}
+        slots = list(dict.fromkeys(owners.get(name, ~at) for at, name in enumerate(picked)))
+        if any(place >= 0 for place in slots[count:]):
+            slots = [place for place in slots if place >= 0]
+        taken = {at: groups[place] for at, place in enumerate(slots) if place >= 0}
+        return list(taken.values()), [legend.PALETTE[at] for at in taken]
+    if len(every) > _ALL_UP_TO:
+        return groups, legend.colours(sweep, groups)
+    return groups, [c for c, e in zip(legend.colours(sweep, every), kept, strict=True) if e.runs]
 
 
 def describe_groups(groups: Sequence[Group], colours: Sequence[str]) -> Json:
@@ -104,7 +122,7 @@ def table(standings: Standings, is_reversed: bool = False) -> Json:
         columns += [(Column("best", name), name, f"best ({end})")] * bool(end)
     columns += [(key, "", short[key.name]) for key in keys[_KEYS_FIRST:]]
     rows = []
-    for row in standings.rows[:: -1 if is_reversed else 1]:
+    for row in standings.reversed_rows() if is_reversed else standings.rows:
         label = f"{row.label} ({len(row.runs)})" if standings.is_grouped else row.label
         cells = [label, row.status(), row.progress()]
         for column, over, _ in columns[len(cells) :]:
@@ -123,9 +141,10 @@ def table(standings: Standings, is_reversed: bool = False) -> Json:
 
 def _groupings(keys: list[str]) -> list[list[str]]:
     """The value and the label of each choice."""
-    others = [key for key in keys if not configs.is_seed(key)]
+    choices = [[str(Column("key", key)), key] for key in keys]
+    others = [value for value, key in choices if not configs.is_seed(key)]
     all_but = [[",".join(others), "all but the seed"]] if 1 < len(others) < len(keys) else []
-    return [["", "nothing"], *all_but, *([key, key] for key in keys), ["status", "status"]]
+    return [["", "nothing"], *all_but, *choices, ["status", "status"]]
 
 
 def _sections(sweep: Sweep) -> list[Json]:

@@ -21,34 +21,37 @@ from writers.viewer.overview import Json
 if TYPE_CHECKING:
     from writers.events.media.base import Media
 
-_MAX_CHARTS, _MAX_GROUPS, _MAX_METRICS = 100, 24, 12
+_MAX_CHARTS, _MAX_GROUPS = 100, 24
 _MAX_IMAGE_RUNS, _MAX_IMAGE_NAMES, _MAX_AT_A_STEP, _MAX_SIDE = 6, 12, 4, 1200
 
 
 def report(
     title: str, sweep: Sweep, patterns: Sequence[str] | None, by: list[Column], sort: str | None
 ) -> str:
-    metrics = sweep.metrics(patterns)[:_MAX_METRICS] if patterns else None
+    metrics = sweep.metrics(patterns)[: overview.MAX_METRICS] if patterns else None
     standings = Standings(sweep, metrics, by, sort)
     best = {run for row in standings.rows[:_MAX_GROUPS] for run in row.runs}
     groups = [each for each in sweep.groups(by) if each.runs[0] in best]
     plan, others = charts.plan(sweep, patterns) if sweep.series else ([], [])
     if len(plan) > _MAX_CHARTS:
         raise QueryError(f"{len(plan):,} charts are over the limit of {_MAX_CHARTS}; pick with -m")
-    made = [
-        charts.planned(each, sweep, groups, Look(points=curves.points(groups))) for each in plan
-    ]
+    look = Look(points=curves.points(groups), alerts=True)
+    made = [charts.planned(each, sweep, groups, look) for each in plan]
     notes = [f"Curves are of the first {_MAX_GROUPS} rows."] * (len(standings.rows) > _MAX_GROUPS)
     notes += [f"{len(others):,} minor charts are left out."] * bool(others)
+    notes += [f"The table has the first {overview.MAX_METRICS} metrics."] * (
+        bool(patterns) and len(sweep.metrics(patterns)) > overview.MAX_METRICS
+    )
+    images, left_out = _images(standings)
     data = {
         "title": title,
         "made": time.strftime("%Y-%m-%d %H:%M %Z"),
         "table": overview.table(standings),
         "legend": overview.describe_groups(groups, legend.colours(sweep, groups)),
-        "notes": notes,
+        "notes": notes + left_out,
         "charts": [curves.describe_chart(c) for c in made if not isinstance(c, ClassChart)],
         "classes": [curves.describe_classes(c) for c in made if isinstance(c, ClassChart)],
-        "images": _images([row.runs[0] for row in standings.rows[:_MAX_IMAGE_RUNS]]),
+        "images": images,
     }
     # A module that is inline has no folder, so each finds the others by its bare name.
     modules = {
@@ -65,17 +68,30 @@ def report(
     return re.sub(r"/\* (\w+) \*/", lambda found: parts[found[1]], template)
 
 
-def _images(runs: list[StoredRun]) -> list[Json]:
+def _images(standings: Standings) -> tuple[list[Json], list[str]]:
+    """With notes on what is left out."""
+    runs = [row.runs[0] for row in standings.rows[:_MAX_IMAGE_RUNS]]
+    names, total = media.names(runs, "image"), sum(len(row.runs) for row in standings.rows)
+    notes = [f"Images are of {len(runs)} of the {total} runs."] * (
+        bool(names) and len(runs) < total
+    )
+    notes += [f"{_MAX_IMAGE_NAMES} of {len(names):,} images' names are shown."] * (
+        len(names) > _MAX_IMAGE_NAMES
+    )
     return [
         {"name": name, "cells": [cell for run in runs for cell in _latest(run, name)]}
-        for name in media.names(runs, "image")[:_MAX_IMAGE_NAMES]
-    ]
+        for name in names[:_MAX_IMAGE_NAMES]
+    ], notes
 
 
 def _latest(run: StoredRun, name: str) -> list[Json]:
     events = run.media().get((name, "image"), [])
-    last = [event for event in events if event.step == events[-1].step][:_MAX_AT_A_STEP]
-    return [{"run": run.name, "step": event.step, **_drawn(event)} for event in last]
+    last = [event for event in events if event.step == events[-1].step]
+    part = f", {_MAX_AT_A_STEP} of {len(last)}" * (len(last) > _MAX_AT_A_STEP)
+    return [
+        {"run": run.name, "when": f"step {event.step}{part}", **_drawn(event)}
+        for event in last[:_MAX_AT_A_STEP]
+    ]
 
 
 def _drawn(event: "Media") -> Json:

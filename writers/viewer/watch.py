@@ -4,10 +4,9 @@ import logging
 import time
 from collections.abc import Sequence
 
-from writers.analysis.find import Finder, NoRuns
+from writers.analysis.find import Finder
 from writers.analysis.stored_run import StoredRun
 from writers.analysis.sweep import QueryError, Sweep
-from writers.record.layout import RecordError
 
 _FRESH_S = 1
 _MAX_WARNINGS = 50
@@ -20,9 +19,8 @@ class Watch(logging.Handler):
         super().__init__(logging.WARNING)
         self.title = ", ".join(paths)
         self.latest = self.with_earlier = Sweep([])
-        self._finder = Finder(paths, earlier=True, may_write=False)
+        self._finder = Finder(paths, earlier=True, may_write=False, patient=True)
         self._by_name: dict[str, StoredRun] = {}
-        self._errors: list[str] = []
         self._warnings: list[str] = []
         self._fresh_until = 0.0
 
@@ -33,17 +31,15 @@ class Watch(logging.Handler):
         """Take in what is new, unless that was just done. A large folder is read less often."""
         if (start := time.monotonic()) < self._fresh_until:
             return
-        try:
-            runs, self._errors = self._finder.look(), []
-        except (RecordError, OSError) as error:
-            runs, self._errors = [], [] if isinstance(error, NoRuns) else [str(error)]
+        runs = self._finder.look()
         self.with_earlier, self._by_name = Sweep(runs), {run.name: run for run in runs}
         self.latest = Sweep([run for run in runs if not run.is_earlier] or runs)
         end = time.monotonic()
         self._fresh_until = end + max(_FRESH_S, 2 * (end - start))
 
     def problems(self) -> list[str]:
-        return list(dict.fromkeys([*self._errors, *self._warnings]))
+        left_out = [f"{name} is left out: {why}" for name, why in self._finder.problems.items()]
+        return list(dict.fromkeys([*left_out[:_MAX_WARNINGS], *self._warnings]))
 
     def runs(self, names: Sequence[str]) -> list[StoredRun]:
         """Those of the names that are still there."""

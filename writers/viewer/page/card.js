@@ -11,12 +11,15 @@ import { whenInSight } from "./sight.js";
  * @param {HTMLElement} parts.body
  * @param {string} parts.asks
  * @param {() => object} parts.question
+ * @param {() => unknown} [parts.look] what else `draw` depends on, which needs no new answer
  * @param {(answer: any, question: any) => unknown} parts.draw
  * @param {() => void} [parts.clear] frees what `draw` has made, once it is out of sight
  */
-export function card({ head, body, asks, question, draw, clear }) {
+export function card({ head, body, asks, question, look, draw, clear }) {
   const state = make("p", { className: "state", role: "status" }, "Loading…");
   const element = make("section", { className: "card" }, make("header", {}, ...head), state, body);
+  /** @type {{ key: string, answer: unknown } | undefined} */
+  let known;
   let shown = "";
   let isBusy = false;
   let isInSight = false;
@@ -24,16 +27,20 @@ export function card({ head, body, asks, question, draw, clear }) {
   async function update() {
     const asked = question();
     const key = JSON.stringify(asked);
-    if (isBusy || !isInSight || key === shown) return;
+    const wanted = key + JSON.stringify(look?.());
+    if (isBusy || !isInSight || wanted === shown) return;
     isBusy = true;
     try {
-      const answer = await ask(asks, asked);
+      if (known?.key !== key) known = { key, answer: await ask(asks, asked) };
       if (!isInSight || document.querySelector(".dragcover")) return;
       state.textContent = "";
-      await draw(answer, asked);
-      shown = key;
+      body.classList.remove("stale");
+      await draw(known.answer, asked);
+      shown = wanted;
     } catch (error) {
       state.textContent = /** @type {Error} */ (error).message;
+      body.classList.add("stale");
+      shown = "";
       return;
     } finally {
       isBusy = false;
@@ -48,6 +55,7 @@ export function card({ head, body, asks, question, draw, clear }) {
     },
     leave() {
       isInSight = false;
+      known = undefined;
       if (clear) shown = "";
       clear?.();
     },

@@ -9,7 +9,7 @@ import { classTable } from "./tables.js";
 
 const HELP =
   "Drag across, up or down a chart to zoom, and double-click to go back. With the focus on a chart: + and - " +
-  "zoom, the arrow keys pan, and 0 goes back.";
+  "zoom, ← and → pan, Shift with ↓ or ↑ zooms y, and 0 goes back.";
 /** @type {Record<string, Span>} the new ends, as shares of the old width */
 const KEYS = {
   "+": [0.25, 0.75],
@@ -18,6 +18,8 @@ const KEYS = {
   ArrowLeft: [-0.25, 0.75],
   ArrowRight: [0.25, 1.25],
 };
+/** @type {Record<string, Span>} with Shift */
+const Y_KEYS = { ArrowDown: [0, 0.5], ArrowUp: [0, 2] };
 
 const unzoom = () => change({ zoom: [], limits: [] });
 
@@ -102,25 +104,35 @@ function chartCard(name, overview) {
   /** @type {Chart} */
   let drawn;
   let isListening = false;
+  let resets = 0; // at each, Plotly fits y to the outliers, and a redraw undoes that
   /** @param {number[]} ends */
   const zoom = (ends) => change({ zoom: [drawn.xLabel, ...asValues(ends, drawn.logX)] });
+  /** @param {number[]} ends */
+  const zoomY = (ends) => {
+    const own = `${asValues(ends, drawn.logY)} ${name}`;
+    change({ limits: [...lookUp(view.limits, name).others, own] });
+  };
   /** @param {Record<string, unknown>} moved */
   const follow = (moved) => {
     const { xaxis, yaxis } = /** @type {any} */ (body).layout;
     const has = (/** @type {string} */ key) => Object.keys(moved).some((k) => k.startsWith(key));
-    if (has("xaxis.autorange")) return unzoom();
-    const limits = has("yaxis.range[") && `${asValues(yaxis.range, drawn.logY)} ${name}`;
+    if (has("xaxis.autorange") || has("yaxis.autorange")) {
+      resets += 1;
+      return unzoom();
+    }
     if (has("xaxis.range[")) zoom(xaxis.range);
-    if (limits) change({ limits: [...lookUp(view.limits, name).others, limits] });
+    if (has("yaxis.range[")) zoomY(yaxis.range);
   };
   widen.onclick = () => change({ wide: view.wide === name ? "" : name });
   body.onkeydown = (event) => {
-    const [low, high] = /** @type {any} */ (body).layout?.xaxis.range ?? [];
+    const isOfY = event.shiftKey && event.key in Y_KEYS;
+    const shares = (isOfY ? Y_KEYS : KEYS)[event.key];
+    const [low, high] = /** @type {any} */ (body).layout?.[isOfY ? "yaxis" : "xaxis"].range ?? [];
     if (event.ctrlKey || event.metaKey || event.altKey || low === undefined) return;
     if (event.key === "0") unzoom();
-    if (!KEYS[event.key]) return;
+    if (!shares) return;
     event.preventDefault();
-    zoom(KEYS[event.key].map((share) => low + share * (high - low)));
+    (isOfY ? zoomY : zoom)(shares.map((share) => low + share * (high - low)));
   };
   const element = card({
     head: [heading(name), widen],
@@ -129,10 +141,11 @@ function chartCard(name, overview) {
     question() {
       element.classList.toggle("wide", view.wide === name);
       const { x, y, smooth, logx, outliers, superseded, zoom } = view;
-      const options = { x, y, smooth, logx, outliers, superseded, zoom, width: body.clientWidth };
+      const options = { x, y, smooth, logx, outliers, superseded, zoom };
       const limits = lookUp(view.limits, name).value?.split(",").map(Number) ?? null;
       return { name, limits, ...options, ...chosen(overview()) };
     },
+    look: () => [body.clientWidth, resets],
     async draw(/** @type {Chart} */ chart, /** @type {{ legend: Group[] }} */ { legend }) {
       drawn = chart;
       const hasValues = chart.traces.some((trace) => trace.xs.length || trace.broken.length);

@@ -7,6 +7,7 @@ import { fill, make, note, refill, swatch } from "./dom.js";
 import { picture } from "./picture.js";
 import { drawHeat, drawPrecision } from "./plots.js";
 import { fileAddress } from "./server.js";
+import { revisit } from "./sight.js";
 import { sortableTable } from "./tables.js";
 
 const MAX_RUNS = 12;
@@ -29,6 +30,7 @@ const FRAME_STYLE =
 export function mediaPart() {
   /** @type {Overview} */
   let latest;
+  let stamp = 0;
   const body = make("div");
   const limit = note("");
   const all = () =>
@@ -38,7 +40,7 @@ export function mediaPart() {
     const first = latest.table.rows.flatMap((row) => row.runs);
     const colours = Object.fromEntries(all());
     const runs = first.filter((run) => Object.hasOwn(colours, run)).slice(0, MAX_RUNS);
-    return { runs, colours, stamp: latest.stamp };
+    return { runs, colours, stamp };
   };
 
   /** @param {Record<string, string[]>} kinds */
@@ -69,8 +71,13 @@ export function mediaPart() {
     head: [limit],
     body,
     asks: "media",
-    question: () => ({ ...chosen(), search: view.search }),
-    draw: (kinds) => refill(body, [kinds, view.search], () => content(kinds)),
+    question: () => ({ runs: chosen().runs, stamp: latest.stamp }),
+    look: () => view.search,
+    draw(/** @type {Listing} */ listing) {
+      stamp = listing.stamp;
+      refill(body, [listing.kinds, view.search], () => content(listing.kinds));
+      revisit();
+    },
   });
   element.className = "bare";
   return {
@@ -120,6 +127,7 @@ function frameCard(name, kind, chosen) {
     make("span", { className: "bar" }),
   ];
   const body = make("div", { className: "cells" });
+  const plot = kind === "pr_curve" ? make("div", { className: "plot narrow" }) : undefined;
   const order = { column: -1, sign: 1 };
   /** @type {number[]} */
   let steps = [];
@@ -137,6 +145,7 @@ function frameCard(name, kind, chosen) {
   const shown = (run, item) => {
     const address = fileAddress(run, name, kind, item);
     if (item.problem) return make("p", { className: "mistake" }, item.problem);
+    if (plot) return make("span");
     if (kind === "audio") return make("audio", { controls: true, src: address });
     if (kind === "text" && item.html === undefined) return make("pre", {}, item.text);
     if (kind === "text")
@@ -147,8 +156,8 @@ function frameCard(name, kind, chosen) {
     return make("div", {}, sortableTable(item.columns, item.rows, order), rest);
   };
 
-  /** @type {(frame: Frame, question: ReturnType<Chosen> & { look: unknown, step: number | null }) => unknown} */
-  const draw = (frame, { colours, look, step }) => {
+  /** @type {(frame: Frame, question: ReturnType<Chosen> & { step: number | null }) => unknown} */
+  const draw = (frame, { colours, step }) => {
     steps = frame.steps;
     Object.assign(range, { max: steps.length - 1, hidden: steps.length < 2 });
     if (step === wanted()) range.value = String(steps.findLastIndex((each) => each <= frame.step));
@@ -160,14 +169,7 @@ function frameCard(name, kind, chosen) {
       ...new Set(items.flatMap(({ item }) => item.layers ?? []).map((layer) => layer.name)),
     ];
     refill(switches, [layers, view.hidden], () => layers.map(layerSwitch));
-    if (kind === "pr_curve") {
-      if (!body.firstChild) body.append(make("div", { className: "plot narrow" }));
-      return drawPrecision(
-        /** @type {HTMLElement} */ (body.firstChild),
-        items.filter(({ item }) => !item.problem),
-      );
-    }
-    refill(body, [frame.cells, colours, look], () =>
+    refill(body, [frame.cells, colours, look()], () =>
       frame.cells.map(({ run, step, items, count }) => {
         const more =
           step === null
@@ -181,15 +183,24 @@ function frameCard(name, kind, chosen) {
         );
       }),
     );
+    return (
+      plot &&
+      drawPrecision(
+        plot,
+        items.filter(({ item }) => !item.problem),
+      )
+    );
   };
   const look = () => (kind === "image" ? [view.hidden, view.threshold, view.overlay] : []);
-  const question = () => ({ name, kind, ...chosen(), step: wanted(), look: look() });
+  const question = () => ({ name, kind, ...chosen(), step: wanted() });
   return card({
     head: [heading(name), switches, range, stepText],
-    body,
+    body: make("div", {}, plot, body),
     asks: "frame",
     question,
+    look,
     draw,
+    clear: plot && (() => Plotly.purge(plot)),
   });
 }
 

@@ -153,15 +153,13 @@ function band({ group, kind, xs, low, high }, place, groups, count) {
  * @param {Chart} chart
  * @param {Group[]} groups
  */
-function marks({ traces, outliers, marks, limits }, groups) {
+function marks({ traces, outliers, marks }, groups) {
   const all = [
     ...traces.flatMap(({ group, broken }) =>
       broken.map((x) => ({ group, x, y: 0.97, symbol: "x", text: "not finite" })),
     ),
-    ...outliers.map(({ group, x, value }) => ({
-      ...(limits && value < limits[0]
-        ? { y: 0.02, symbol: "triangle-down" }
-        : { y: 0.98, symbol: "triangle-up" }),
+    ...outliers.map(({ group, x, value, isAbove }) => ({
+      ...(isAbove ? { y: 0.98, symbol: "triangle-up" } : { y: 0.02, symbol: "triangle-down" }),
       ...{ group, x, text: `off the chart, to ${rounded(value)}` },
     })),
     ...marks.map(({ group, x, kind, text }) => ({

@@ -25,20 +25,20 @@ function card(title, body) {
 }
 
 /** @param {ReportData["images"][0]["cells"][0]} cell */
-function image({ run, step, url, caption }) {
+function image({ run, when, url, caption }) {
   const colour = groups.find((group) => group.runs.includes(run))?.colour;
   const who = make(
     "div",
     { className: "who" },
     swatch(colour),
     run,
-    make("span", { className: "note" }, `step ${step}`),
+    make("span", { className: "note" }, when),
   );
   return make(
     "figure",
     {},
     who,
-    url && make("img", { src: url, alt: `${run} at step ${step}` }),
+    url && make("img", { src: url, alt: `${run} at ${when}` }),
     make("figcaption", {}, caption),
   );
 }

@@ -49,11 +49,24 @@ export function runsPart() {
           sort: ({ sort, isOrder }) => change({ sort, reverse: isOrder && !view.reverse }),
           open: (run) => change({ tab: "run", one: run }),
           choose(runs, isChosen) {
-            const others = (view.picked ? view.run : chosen).filter((run) => !runs.includes(run));
-            change({ picked: true, run: isChosen ? [...others, ...runs] : others });
+            change({ picked: true, run: picking(view.picked ? view.run : chosen, runs, isChosen) });
           },
         }),
       ]);
     },
   };
+}
+
+/**
+ * A row that goes leaves an empty name, which the next one takes, so the rest keep their colours.
+ * @param {string[]} picked
+ * @param {string[]} runs
+ * @param {boolean} isChosen
+ */
+function picking(picked, runs, isChosen) {
+  const first = picked.findIndex((run) => (isChosen ? !run : runs.includes(run)));
+  const before = first < 0 ? picked : picked.slice(0, first);
+  const after = first < 0 ? [] : picked.slice(first + 1).filter((run) => !runs.includes(run));
+  const all = [...before, ...(isChosen ? runs : [""]), ...after];
+  return all.slice(0, all.findLastIndex(Boolean) + 1);
 }

@@ -30,7 +30,10 @@ export function runTable({ columns, rows, isFalling }, legend, actions) {
   /** @type {(runs: string[], label: string) => HTMLElement | undefined} */
   const box = (runs, label) => {
     const count = runs.filter((run) => places.has(run)).length;
-    const state = { checked: count === runs.length, indeterminate: count % runs.length > 0 };
+    const state = {
+      checked: count > 0 && count === runs.length,
+      indeterminate: count % runs.length > 0,
+    };
     const onchange = () => actions?.choose(runs, !count);
     return (
       actions &&
@@ -67,15 +70,16 @@ export function runTable({ columns, rows, isFalling }, legend, actions) {
       title: label,
     };
     const name = actions ? make("button", opener, label) : label;
-    return make(
+    const row = make(
       "tr",
-      dimming(place),
+      {},
       make("th", { scope: "row" }, box(runs, label), swatch(legend.groups[place]?.colour), name),
       make("td", { "data-status": status }, status),
       ...cells.map((text, at) =>
         make("td", { className: columns[at + 2].over ? "number" : "", title: text }, text),
       ),
     );
+    return dimming(row, place);
   });
   const head = make("thead", {}, make("tr", {}, ...overs), make("tr", {}, ...headers));
   return make("table", { "aria-label": "Runs" }, head, make("tbody", {}, ...body));
@@ -143,7 +147,7 @@ export function classTable({ classes, values }, groups, order) {
 /** @param {Legend} legend */
 export function legendEntries({ heading, groups }) {
   const entries = groups.map(({ brief, colour, runs }, place) =>
-    make("span", { title: runs.join("\n"), ...dimming(place) }, swatch(colour), brief),
+    dimming(make("span", { title: runs.join("\n") }, swatch(colour), brief), place),
   );
   return [heading && make("b", {}, `${heading}:`), ...entries];
 }
@@ -151,14 +155,18 @@ export function legendEntries({ heading, groups }) {
 const dimmer = document.head.appendChild(make("style"));
 
 /**
- * While the pointer is on a run, the other runs' curves are faint.
+ * While the pointer or the keyboard is on a run, the other runs' curves are faint.
+ * @param {HTMLElement} element
  * @param {number} place
  */
-function dimming(place) {
+function dimming(element, place) {
   const own = ["line", "band", "marks"].map((part) => `[class*="group${place}${part}"]`);
   const rule = place < 0 ? "" : `.scatterlayer .trace:not(${own}) { opacity: 0.12 !important }`;
-  return {
-    onpointerenter: () => fill(dimmer, rule),
-    onpointerleave: () => fill(dimmer),
-  };
+  element.onpointerenter = () => fill(dimmer, rule);
+  element.addEventListener("focusin", () => {
+    if (element.querySelector("button:focus-visible")) fill(dimmer, rule);
+  });
+  for (const type of ["pointerleave", "focusout"])
+    element.addEventListener(type, () => fill(dimmer));
+  return element;
 }

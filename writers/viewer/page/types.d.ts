@@ -66,7 +66,7 @@ interface Chart {
   limits: Span | null;
   traces: Trace[];
   marks: { group: number; x: number; kind: "resume" | "fork" | "alert"; text: string }[];
-  outliers: { group: number; x: number; value: number }[];
+  outliers: { group: number; x: number; value: number; isAbove: boolean }[];
 }
 
 interface Classes {
@@ -107,6 +107,11 @@ interface Item {
   thresholds: number[];
 }
 
+interface Listing {
+  kinds: Record<string, string[]>;
+  stamp: number; // changes with the media of the runs
+}
+
 interface Frame {
   steps: number[];
   step: number;
@@ -139,7 +144,7 @@ interface ReportData {
   classes: Classes[];
   images: {
     name: string;
-    cells: { run: string; step: number; url: string | null; caption: string | null }[];
+    cells: { run: string; when: string; url: string | null; caption: string | null }[];
   }[];
 }
 
