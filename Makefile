@@ -74,6 +74,7 @@ test-lowest: $(LOWEST)/.installed
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine playwright
+	$(D2)/bin/python -m compileall -q writers  # as pip does when it installs
 	$(D2)/bin/python tools/benchmark.py $(ARGS)
 
 # A torch wheel that pip can find on this machine (its find-links) is used before any download.

@@ -5,6 +5,10 @@ import numbers
 from collections.abc import Iterable
 
 
+class ConfigError(ValueError):
+    """A wrong config. The message is one line that names the key, the value and the mend."""
+
+
 def whole_number(setting: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{setting} must be a whole number, {least} or more, not {value!r}")

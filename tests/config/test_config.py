@@ -5,7 +5,7 @@ from yacs.config import CfgNode
 
 from tests.support.readers import read_json, read_tensorboard
 from writers import add_writers_config, build_writers, engine, get_cfg
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError
 from writers.config.settings import Settings
 
 

@@ -92,7 +92,7 @@ def test_media_are_asked_for_again_only_when_there_are_new_ones(tmp_path):
             if has_text:
                 run.put_text("note", str(step))
             run.flush()
-            eventually(lambda: ask(watch=watch)["table"]["rows"][0]["cells"][2], str(step))  # noqa: B023
+            eventually(lambda: ask(watch=watch)["table"]["rows"][0]["cells"][2], str(step))
             stamps.append(media.listing(watch, {"runs": ["a"]})["stamp"])
     assert stamps[0] == stamps[1] != stamps[2]
     assert [event.data for event in watch.run("a").media()["note", "text"]] == [b"0", b"2"]

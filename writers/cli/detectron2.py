@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from writers.checks import ConfigError
 from writers.cli.jobs import owned_folder, say_where, start_named_wandb, with_overrides
 from writers.config import add_writers_config
 from writers.config.merge import merge
-from writers.config.parse import ConfigError, read_file
+from writers.config.parse import read_file
 from writers.config.settings import Settings
 from writers.process import get_rank
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError
 from writers.record.layout import RecordError
 
 

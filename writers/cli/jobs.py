@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from writers.backends.wandb.ledger import offline_folders
+from writers.checks import ConfigError
 from writers.config.build import check_all, folder_of
 from writers.config.merge import merge_words
-from writers.config.parse import ConfigError
 from writers.config.settings import Settings
 from writers.config.wandb import name_by_folder, start_wandb
 from writers.process import get_rank

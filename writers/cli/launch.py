@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError
 
 Job = Callable[[argparse.Namespace], None]
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from writers.analysis.configs import read_config
 from writers.analysis.find import one_run
+from writers.checks import ConfigError
 from writers.compat.shell import binding_of
 from writers.config import get_cfg
 from writers.config.build import build
 from writers.config.forms import is_from_yacs, look_up, our_sections, plain
 from writers.config.merge import merge, merge_words
-from writers.config.parse import ConfigError, read_file
+from writers.config.parse import read_file
 from writers.config.settings import Settings, config_errors
 from writers.events.storage import EventStorage
 from writers.files import writable_folder

@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from writers.checks import ConfigError
 from writers.cli.detectron2 import check_devices, lazy_config, train_lazy, train_yacs, yacs_config
 from writers.cli.errors import one_line_errors
 from writers.cli.jobs import owned_folder, say_where, start_named_wandb, with_overrides
 from writers.compat.printer import LOGGER_NAME
 from writers.config import get_cfg
 from writers.config.forms import look_up
-from writers.config.parse import ConfigError, read_file
+from writers.config.parse import read_file
 from writers.config.settings import Settings
 from writers.process import get_rank
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from writers.checks import suggest
-from writers.config.parse import ConfigError, Expression, Typed, as_text, as_value, read_word
+from writers.checks import ConfigError, suggest
+from writers.config.parse import Expression, Typed, as_text, as_value, read_word
 
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLS |= {"false": False, "no": False, "off": False, "0": False}

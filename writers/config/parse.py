@@ -8,13 +8,10 @@ from typing import Any
 
 import yaml
 
+from writers.checks import ConfigError
 from writers.files import PathLike
 
 _TAG = "tag:yaml.org,2002:"
-
-
-class ConfigError(ValueError):
-    """A wrong config. The message is one line that names the key, the value and the mend."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
-from writers.checks import suggest
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError, suggest
 from writers.registry import added_rules
 from writers.rules import CONDITIONS, OPERATIONS, BaseRule, Rule, check_rules
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from writers.checks import one_of, whole_number
+from writers.checks import ConfigError, one_of, whole_number
 from writers.config.defaults import BUILT_IN_BACKENDS, get_cfg
 from writers.config.forms import (
     SECTIONS,
@@ -22,7 +22,6 @@ from writers.config.forms import (
     users_part,
 )
 from writers.config.merge import merge
-from writers.config.parse import ConfigError
 from writers.config.rules import lower_keys, read_rules
 from writers.events.names import check_definition
 from writers.record.facts import mask_config

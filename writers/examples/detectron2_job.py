@@ -14,8 +14,7 @@ from detectron2.engine import DefaultTrainer
 from detectron2.modeling import GeneralizedRCNNWithTTA
 from detectron2.utils import comm
 
-from writers.checks import suggest
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError, suggest
 from writers.examples import shapes
 from writers.integrations.detectron2 import WritersMixin, keep_evaluation
 from writers.notices import logger

@@ -9,7 +9,7 @@ from detectron2.evaluation import inference_on_dataset, print_csv_format
 from detectron2.utils import comm
 from omegaconf import OmegaConf
 
-from writers.config.parse import ConfigError
+from writers.checks import ConfigError
 from writers.engine.evaluations import keep_evaluation
 from writers.examples.detectron2_job import load_for_evaluation
 from writers.integrations.detectron2 import attach

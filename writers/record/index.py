@@ -6,7 +6,7 @@ as it goes, and a reader makes any that is missing, damaged or of another file.
 
 import json
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -130,14 +130,19 @@ class Segment:
     def following(self) -> Stretch:
         return Stretch(*self._next)
 
-    def matrices(self, names: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
-        if not (wanted := [name for name in names if name in self.names]):
-            return
+    def count(self, name: str) -> int:
+        """Of a name's values."""
+        if name not in self.names:
+            return 0
+        _, rows, place = self.names[name]
+        return place[-1] // 8 // len(rows)
+
+    def read_into(self, matrices: Mapping[str, np.ndarray]) -> None:
+        """Each has room for its name's values."""
         with open(self.path, "rb", buffering=0) as file:
-            for name in wanted:
+            for name, matrix in matrices.items():
                 _, rows, place = self.names[name]
                 stored = np.frombuffer(self._blob(file, *place), np.int64).reshape(len(rows), -1)
-                matrix = np.empty((7, stored.shape[1]), np.int64)
                 for row, usual in _USUAL.items():
                     matrix[row] = usual
                 for row, words in zip(rows, stored, strict=True):
@@ -145,7 +150,6 @@ class Segment:
                         words.cumsum(out=matrix[row])
                     else:
                         matrix[row] = words
-                yield name, matrix
 
     def media(self) -> list[dict[str, Any]]:
         if not self._media:
@@ -173,19 +177,23 @@ def fingerprint(file: IO[bytes], end: int) -> int:
     return zlib.crc32(file.read(end - start))
 
 
-def to_scalars(found: list[tuple[Series, np.ndarray]], in_order: bool) -> Scalars:
-    """Of names' matrices. `in_order` mixes the names again, as they were put."""
-    if not found:
+def empty_matrix(values: int) -> np.ndarray:
+    return np.empty((7, values), np.int64)
+
+
+def to_scalars(
+    series: list[Series], counts: list[int], matrix: np.ndarray, in_order: bool
+) -> Scalars:
+    """Of names' matrices, side by side. `in_order` mixes the names again, as they were put."""
+    if not series:
         return NO_SCALARS
-    series, matrices = zip(*found, strict=True)
-    ids = np.repeat(np.arange(len(found), dtype=np.int32), [each.shape[1] for each in matrices])
-    matrix = matrices[0] if len(found) == 1 else np.concatenate(matrices, axis=1)
-    if in_order and len(found) > 1:
+    ids = np.repeat(np.arange(len(series), dtype=np.int32), counts)
+    if in_order and len(series) > 1:
         order = np.argsort(matrix[_PLACE], kind="stable")
         ids, matrix = ids[order], matrix.take(order, axis=1)
     values, weights, xs = matrix[_VALUE:].view(np.float64)
     steps, times = matrix[_STEP], matrix[_TIME] / 1000
-    return Scalars(series, ids, values, steps, steps - matrix[_LAG], times, weights, xs)
+    return Scalars(tuple(series), ids, values, steps, steps - matrix[_LAG], times, weights, xs)
 
 
 def _by_name(scalars: Scalars, first_row: int) -> Iterator[tuple[Series, list[int], np.ndarray]]:

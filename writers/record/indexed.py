@@ -80,11 +80,11 @@ class IndexedFile:
         indexed = [name for name in names if name in self._definitions]
         tail = self._tail.scalars()
         try:
-            found = self._matrices(indexed)
+            counts, matrix = self._matrix(indexed)
         except _Unsound:
             return self.scalars(names, in_order)
         series = [Series(name, **self._definitions[name]) for name in indexed]
-        stored = index.to_scalars([(each, found[each.name]) for each in series], in_order)
+        stored = index.to_scalars(series, counts, matrix, in_order)
         return join([stored, tail.take(tail.rows_of(lambda each: each.name in names)).compact()])
 
     def media(self) -> list[Media]:
@@ -108,25 +108,25 @@ class IndexedFile:
         offset, place = entry["batch"]
         return stream.batch_at(self._path, offset)[1]["media"][place]["info"]
 
-    def _matrices(self, names: list[str]) -> dict[str, np.ndarray]:
-        parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        starting = defaultdict(list)
-        for name in names:
-            count, matrix = self._kept.get(name, (0, None))
-            parts[name] += [] if matrix is None else [matrix]
-            starting[count].append(name)
-        wanted: list[str] = []
-        for number, segment in enumerate(self._segments):
-            wanted += starting[number]
-            for name, matrix in self._read(segment, partial(list, segment.matrices(wanted))):
-                parts[name].append(matrix)
-        found = {
-            name: each[0] if len(each := parts.pop(name)) == 1 else np.concatenate(each, axis=1)
-            for name in names
-        }
+    def _matrix(self, names: list[str]) -> tuple[list[int], np.ndarray]:
+        """How many values each name has, and all of them. They are read straight into place."""
+        sizes = [[segment.count(name) for segment in self._segments] for name in names]
+        counts = list(map(sum, sizes))
+        matrix, start = index.empty_matrix(sum(counts)), 0
+        wanted: dict[Segment, dict[str, np.ndarray]] = defaultdict(dict)
+        for name, own in zip(names, sizes, strict=True):
+            first, kept = self._kept.get(name, (0, matrix[:, :0]))
+            matrix[:, start : (start := start + kept.shape[1])] = kept
+            for segment, size in zip(self._segments[first:], own[first:], strict=True):
+                if size:
+                    wanted[segment][name] = matrix[:, start : (start := start + size)]
+        for segment, places in wanted.items():
+            self._read(segment, partial(segment.read_into, places))
         if self._is_live:
-            self._kept |= {name: (len(self._segments), each) for name, each in found.items()}
-        return found
+            for name, part in zip(names, np.split(matrix, np.cumsum(counts), axis=1), strict=False):
+                if self._kept.get(name, (0,))[0] < len(self._segments):
+                    self._kept[name] = len(self._segments), part.copy()
+        return counts, matrix
 
     def _read(self, segment: Segment, read: Callable[[], T]) -> T:
         """After harm to a segment, it is made again, and the caller must start anew."""

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from writers.checks import ConfigError
 from writers.config.forms import look_up
-from writers.config.parse import ConfigError
 from writers.config.settings import Settings
 from writers.engine.hooks import HookBase
 from writers.engine.monitors.alerts import Alerts

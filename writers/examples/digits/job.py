@@ -9,9 +9,8 @@ from fvcore.common.param_scheduler import CosineParamScheduler
 from torch.nn.parallel import DistributedDataParallel
 
 from writers import engine
-from writers.checks import whole_number
+from writers.checks import ConfigError, whole_number
 from writers.config import build_writers
-from writers.config.parse import ConfigError
 from writers.config.settings import config_errors
 from writers.examples.digits import data
 from writers.examples.digits.model import DigitNet, draw_predictions

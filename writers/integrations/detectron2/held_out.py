@@ -7,8 +7,8 @@ from typing import Any
 from detectron2.config import CfgNode, instantiate
 from detectron2.data import build_detection_test_loader, build_detection_train_loader
 
+from writers.checks import ConfigError
 from writers.config.forms import look_up
-from writers.config.parse import ConfigError
 from writers.config.settings import Settings
 
 
