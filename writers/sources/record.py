@@ -54,7 +54,8 @@ class RecordedAttempt:
 
     def refresh(self) -> None:
         """The file may have changed."""
-        written = read_facts(self._run, self.number).get("size")  # first: the run may be live
+        facts = read_facts(self._run, self.number)  # first: the run may be live
+        written, self.may_be_a_resume = facts.get("size"), facts.get("start_iter") != 0
         self.size = self._path.stat().st_size
         self._head = self._outline = None
         if isinstance(written, int) and self.size < written:

@@ -123,7 +123,7 @@ class Stored:
                 self.folder, number, self._may_write
             )
         attempts = list(self._recorded.values())
-        may_follow = any(each.start_iter != 0 for each in attempts)  # which costs no index
+        may_follow = any(each.may_be_a_resume for each in attempts)  # which costs no index
         first = next((each for each in attempts if may_follow and each.outline().clocks), None)
         if first is None or first.start_iter == 0:
             self._earlier = None
