@@ -158,7 +158,7 @@ def long_runs() -> None:
             print(
                 f"{steps:,} steps: memory {run['growth']:+.0f} MB, {run['bytes']:.1f} bytes a value"
             )
-            for work, options in [("read_one", {}), ("resume", {"steps": steps})]:
+            for work, options in [*[("read_one", {})] * 2, ("resume", {"steps": steps})]:
                 cost = measure(f"scale.{work}", 1, folder, **options)
                 print(f"  {work}: {duration(cost['wall'])}, {cost['memory']:+.0f} MB", flush=True)
     theirs = measure("scale.detectron2_memory", steps=1_000_000)["growth"]

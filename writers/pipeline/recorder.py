@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from writers.record.append import AttemptFile
 
 _BATCH_BYTES = 1 << 20  # of chunks in memory
+_BEHIND_BYTES = 16 << 20
 _WORTH_A_BATCH = 100  # values: a batch costs a kilobyte
 _HUNG_AFTER_S = 30
 _SIGN_OF_LIFE_S = 30
@@ -143,7 +144,8 @@ class Recorder(Worker):
     def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
         assert self._open
         for group in _batches([self._storable(chunk) for chunk in chunks]):
-            self.retry.run(partial(self._open.file.append, group))
+            is_behind = self.backlog.nbytes > _BEHIND_BYTES
+            self.retry.run(partial(self._open.file.append, group, is_behind))
             hparams = [event for each in group for event in each.media if event.kind == "hparams"]
             if hparams and self._open.facts:
                 for event in hparams:

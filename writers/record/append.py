@@ -39,10 +39,11 @@ class AttemptFile:
         layout.create(self.run)
         self._file.prepare()
 
-    def append(self, chunks: Sequence[Chunk]) -> None:
+    def append(self, chunks: Sequence[Chunk], is_behind: bool = False) -> None:
         """Store chunks with consecutive numbers as one batch. After an error it may be repeated.
 
         Their media must have been encoded. Those go first, so a batch names only whole ones.
+        While the writer `is_behind`, it leaves the index to readers.
         """
         parts = [chunk.scalars() for chunk in chunks]
         cuts, scalars, events = list[Cut](), 0, list[Media]()
@@ -65,7 +66,7 @@ class AttemptFile:
         self._offsets.append(offset)
         self._lasts.append(chunks[-1].number)
         self._firsts.append(chunks[0].number)  # last: `has` goes by its length
-        self._index(batch, details, range(offset, self._file.size))
+        self._index(batch, details, range(offset, self._file.size), is_behind)
 
     def has(self, number: int) -> bool:
         """Whether the chunk of that number is stored. Any thread may ask."""
@@ -86,14 +87,15 @@ class AttemptFile:
         path = self._file.path
         return batches.Decoder(path.parent).chunk(*stream.batch_at(path, offset))
 
-    def _index(self, batch: Any, details: dict[str, Any], span: range) -> None:
+    def _index(self, batch: Any, details: dict[str, Any], span: range, is_behind: bool) -> None:
         """A reader makes what the index lacks, so after any trouble this just stops."""
         stretch, self._stretch = self._stretch, None
         if stretch and stretch.end == span.start:
             with suppress(Exception):
                 stretch.add(self._decoder.chunk(batch, details), details, span, layout.VERSION)
                 if stretch.is_full():
-                    stretch.write(self._file.path, layout.cache_folder(self.run))
+                    if not is_behind:
+                        stretch.write(self._file.path, layout.cache_folder(self.run))
                     stretch = stretch.following()
                 self._stretch = stretch
 

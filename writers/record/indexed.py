@@ -57,10 +57,10 @@ class IndexedFile:
             if self._mark != index.fingerprint(file, self._tail.end):
                 self._forget()
             self._is_live = self._seen is not None
-            while self._adopt(file, self._cache):
+            while self._adopt(file, self._cache) or (
+                self._tail.end < status.st_size and self._scan(file)
+            ):
                 pass
-            if self._tail.end < status.st_size:
-                self._scan(file)
             self._seen, self._mark = state, index.fingerprint(file, self._tail.end)
 
     def head(self) -> tuple[int | None, int]:
@@ -151,7 +151,8 @@ class IndexedFile:
             self._on_damage(*span)
         return True
 
-    def _scan(self, file: IO[bytes]) -> None:
+    def _scan(self, file: IO[bytes]) -> bool:
+        """To the end of the file, or else of a segment. Whether there may be more."""
         damage: list[tuple[int, int]] = []
 
         def note(start: int, end: int) -> None:
@@ -162,10 +163,11 @@ class IndexedFile:
         for sealed, batch, details in stream.decode(stream.scan(self._path, note, self._tail.end)):
             span = range(sealed.offset, sealed.offset + len(sealed.data))
             self._tail.damage += [each for each in damage if each[1] == span.start]
-            if span.start >= self._tail.end:  # or the writer's own segment has come between
-                self._tail.add(decoder.chunk(batch, details), details, span, sealed.version)
+            self._tail.add(decoder.chunk(batch, details), details, span, sealed.version)
             if self._has_room and self._tail.is_full():
                 self._store_the_tail(file)
+                return True
+        return False
 
     def _store_the_tail(self, file: IO[bytes]) -> None:
         """A damaged stretch isn't cached, since the file may yet be restored from a copy."""
