@@ -161,7 +161,7 @@ def test_of_5000_names_only_those_in_sight_are_drawn(page, serve, tmp_path):
     page.goto(serve(record(tmp_path, {f"layer/{n}": [n, n + 1] for n in range(5000)})))
     page.get_by_text("layer/*").click()
     eventually(lambda: ends(page, "layer/3"), [4])
-    chart(page, "layer/4000").scroll_into_view_if_needed()
+    page.locator("[data-name='layer/4000']").evaluate("box => box.scrollIntoView()")
     eventually(lambda: ends(page, "layer/4000"), [4001])
     assert page.locator(".plot:has(svg)").count() < 25
     page.get_by_label("Search metrics").fill("1234")

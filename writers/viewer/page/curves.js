@@ -5,6 +5,7 @@ import { card, heading } from "./card.js";
 import { checkbox, menu, searched, section, slider, textBox } from "./controls.js";
 import { fill, make, note, refill } from "./dom.js";
 import { drawChart, MARKS } from "./plots.js";
+import { whenInSight } from "./sight.js";
 import { classTable } from "./tables.js";
 
 const HELP =
@@ -32,7 +33,7 @@ export function curvesPart() {
   /** @type {(names: string[]) => HTMLElement} */
   const grid = (names) => {
     const element = make("div", { className: "grid" });
-    for (const name of names) element.append(chartCard(name, () => latest));
+    for (const name of names) element.append(slot(name, () => latest));
     return element;
   };
 
@@ -86,6 +87,17 @@ export function curvesPart() {
       refill(sections, [overview.sections, view.search, !overview.legend.groups.length], content);
     },
   };
+}
+
+/**
+ * An empty box that becomes a card once it is in sight. Thousands of cards take seconds to lay out.
+ * @param {string} name
+ * @param {() => Overview} overview
+ */
+function slot(name, overview) {
+  const box = make("div", { className: "slot", "data-name": name });
+  whenInSight(box, { enter: () => box.replaceWith(chartCard(name, overview)), leave() {} });
+  return box;
 }
 
 /**
