@@ -37,13 +37,19 @@ def page(browser):
 def serve():
     """Starts `writers view`, and gives its address. `serve.stop()` is Ctrl-C."""
 
+    def heed_ctrl_c():
+        """A shell's background job is started with it ignored."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def stop(process):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
 
     def start(folder, port=0):
         command = [sys.executable, "-m", "writers.cli", "view", str(folder), "--port", str(port)]
-        process = started.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c)
+        started.enter_context(process)
+        started.callback(process.kill)
         started.callback(stop, process)
         return process.stdout.readline().split()[1].decode()
 

@@ -33,6 +33,27 @@ def test_choosing_rows_chooses_curves_and_a_reload_returns_to_them(page, serve, 
     expect(page.locator("body")).to_have_css("background-color", "rgb(21, 23, 27)")
 
 
+def test_unticking_under_a_filter_leaves_the_hidden_runs_and_back_undoes_a_tab(page, serve, six):
+    page.goto(serve(six) + "#where=seed=1")
+    page.get_by_label("lr0.1-s1").click()
+    expect(page.get_by_text("1 of 6 runs chosen")).to_be_visible()
+    page.get_by_label("Filter runs").fill("")
+    expect(page.get_by_text("5 of 6 runs chosen")).to_be_visible()
+    page.get_by_role("button", name="lr0.1-s2").click()
+    page.wait_for_url("**tab=run**")
+    page.go_back()
+    eventually(lambda: len(traces(page, "val/accuracy")), 5)
+
+
+def test_a_curve_that_a_log_scale_leaves_out_is_named(page, serve, tmp_path):
+    record(tmp_path / "below", {"loss": [-1, -2]})
+    record(tmp_path / "above", {"loss": [123456.7, 2000]})
+    page.goto(serve(tmp_path) + "#y=log")
+    expect(page.get_by_text("Not above 0: below.")).to_be_visible()
+    eventually(lambda: traces(page, "loss")[0]["text"], ["123456.7", "2000"])
+    assert chart(page, "loss").locator(".ytick").count() < 9
+
+
 def test_the_table_sorts_filters_and_groups(page, serve, six):
     page.goto(serve(six))
     page.locator("button[title='total_loss:last']").click()

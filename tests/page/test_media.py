@@ -147,6 +147,8 @@ def test_a_report_has_the_table_and_the_curves_and_needs_no_network(page, six, t
     expect(page.get_by_role("cell", name="0.915 ± 0.0071")).to_be_visible()
     eventually(lambda: ends(page, "val/accuracy"), [0.915, 0.825])
     assert len(traces(page, "val/accuracy", "band")) == 2 and not asked
+    page.set_viewport_size({"width": 800, "height": 900})
+    eventually(lambda: page.locator(".main-svg").first.bounding_box()["width"] > 700, True)
 
 
 def test_a_report_has_the_latest_images(page, runs, tmp_path):

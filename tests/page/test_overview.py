@@ -1,17 +1,20 @@
 """What the page is told about the runs, without a browser."""
 
+import json
 import math
+import os
 
 import pytest
 
 from tests.support.charts import eventually
 from tests.support.commands import record
-from writers import open_run
+from writers import open_run, read_run
 from writers.viewer import media
 from writers.viewer.overview import overview
 from writers.viewer.watch import Watch
 
-PLAIN = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier"), "")
+KILLED = {"status": "running", "host": "elsewhere", "started": 1000, "alive": 1000}
+PLAIN = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier", "dropped"), "")
 
 
 def ask(*folders, watch=None, **question):
@@ -54,6 +57,43 @@ def test_a_mistake_in_one_field_leaves_the_filter(six, field):
     answer = ask(six, where="seed=2", **{field: "nonsense"})
     assert listed(answer) == ["lr0.01-s2", "lr0.1-s2"]
     assert ("nonsense" in answer["mistake"]) == (field != "sort")
+
+
+def test_a_mistake_in_one_condition_leaves_the_others(six):
+    answer = ask(six, where="sed=1 seed='2' base_lr<0.1")
+    assert listed(answer) == ["lr0.01-s2"] and "Did you mean SEED" in answer["mistake"]
+
+
+def test_a_resume_by_steps_is_marked_and_the_run_stands_where_it_went_back_to(tmp_path):
+    for name, steps, reach in [("loss", range(100), 99), ("loss", (20, 21), 21), ("AP", [5], 21)]:
+        with open_run(tmp_path, ["record"], resume=True) as run:
+            for step in steps:
+                run.log({name: 1}, step=step)
+        watch = Watch([str(tmp_path)])
+        assert ask(watch=watch)["table"]["rows"][0]["cells"][2] == str(reach)
+    assert [mark.iteration for mark in watch.latest.runs[0].marks()] == [5, 20]
+
+
+def test_a_killed_run_ends_with_its_last_write_and_not_at_its_last_sign_of_life(tmp_path):
+    path = record(tmp_path, {"loss": [1]}) / "record/attempt-0000.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | KILLED))
+    for written, ended in [(1012, 1012), (99_999, 1030)]:  # the second is a copy's
+        os.utime(path.with_suffix(".arrows"), (written, written))
+        assert list(read_run(tmp_path).attempts.ended) == [ended]
+
+
+def test_long_integers_of_a_table_keep_their_digits(tmp_path):
+    with open_run(tmp_path / "a", ["record"]) as run:
+        run.put_table("ids", ["id"], [[2**60 + 1], [7]])
+    ask(watch=(watch := Watch([str(tmp_path)])))
+    frame = media.frame(watch, {"runs": ["a"], "name": "ids", "kind": "table", "step": None})
+    assert frame["cells"][0]["items"][0]["rows"] == [[str(2**60 + 1)], [7]]
+
+
+def test_different_jobs_go_by_their_names(tmp_path):
+    for name in "ab":
+        record(tmp_path / name, {"loss": [1]}, cfg={f"key{n}": f"{name}{n}" for n in range(9)})
+    assert [each["label"] for each in ask(tmp_path)["legend"]["groups"]] == ["a", "b"]
 
 
 def test_a_filter_that_no_run_meets_leaves_none(six):

@@ -14,7 +14,7 @@ from tests.support.commands import record, writers
 from tests.support.processes import run_python
 from writers import open_run
 
-OVERVIEW = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier"), "")
+OVERVIEW = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier", "dropped"), "")
 
 
 def fetch(address, path, body=None, headers=(), **query):

@@ -22,7 +22,7 @@ ATTEMPT_COLUMNS = [
     *("versions", "started", "ended", "signal", "traceback", "config", "parent"),
 ]
 
-_SILENT_S = 120  # an attempt gives a sign of life every 30 s
+_SIGN_OF_LIFE_S, _SILENT_S = 30, 120
 
 
 def describe_attempts(run: Path) -> list[dict[str, Any]]:
@@ -39,6 +39,10 @@ def describe_attempts(run: Path) -> list[dict[str, Any]]:
         if facts:
             row["command"] = shlex.join(facts.get("command", ()))
             row["ended"] = None if status == "running" else facts.get("alive")
+            if status == "killed" and row["ended"]:  # a copy of the file has a later time
+                with suppress(OSError):
+                    written = layout.attempt_file(run, number).stat().st_mtime
+                    row["ended"] += min(max(written - row["ended"], 0), _SIGN_OF_LIFE_S)
         elif layout.attempt_file(run, number).exists():
             row["start_iter"] = RecordedAttempt(run, number).start_iter
         rows.append(row)

@@ -162,7 +162,9 @@ class StoredRun:
         def read() -> list[Mark]:
             later = [each for each in self.source.attempts[1:] if each.outline().clocks]
             starts = [each.start_iter for each in later if each.start_iter]
-            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in starts}
+            if self.stored.tool == RECORD:  # with resume=True, the point is its first step
+                starts += [each.outline().clocks[0] for each in later if each.start_iter is None]
+            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in sorted(starts)}
             if self.attempts and (parent := read_facts(self.folder, 0).get("parent")):
                 step = parent["step"]
                 found[step] = Mark(step, "fork", f"Forked from {parent['path']} at {step:,}")

@@ -14,6 +14,7 @@ from writers.events.names import Series, matches
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "-"})()
 
 _MAX_HEADLINES, _MAX_LABEL_KEYS, _MAX_LABEL = 4, 3, 48
+_MAX_SWEPT_KEYS = 8  # runs that differ in more are different jobs
 _CONDITION = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", re.S)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OWN: dict[str, Callable[[StoredRun], Any]] = {
@@ -151,7 +152,8 @@ class Sweep:
         if by:
             return self._grouped(by)
         telling, count = list[Column](), 1
-        for column in (Column("key", key) for key in self.keys):
+        swept = self.keys if len(self.keys) <= _MAX_SWEPT_KEYS else []
+        for column in (Column("key", key) for key in swept):
             if len(telling) <= _MAX_LABEL_KEYS and count < len(self.runs):
                 finer = len(self._grouped([*telling, column]))
                 telling, count = telling + [column] * (finer > count), finer

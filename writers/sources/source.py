@@ -118,12 +118,19 @@ class Source:
         return {k: v for each in self.attempts for k, v in each.outline().series.items()}
 
     def last_step(self) -> int | None:
-        """How far the history that stands goes."""
-        ends: list[int] = []
+        """How far the history that stands goes.
+
+        A resume whose point isn't known has gone back to train if it puts the first name again.
+        """
+        ends, again = list[int](), set[str]()
         for attempt in reversed(self.attempts):
-            ends += (clocks := attempt.outline().clocks)
+            series, clocks = attempt.outline()
+            if next(iter(series), None) in again:
+                break
+            ends += clocks
             if clocks and attempt.start_iter:
                 break
+            again.update(series if attempt.start_iter is None else ())
         return max(ends, default=None)
 
     def scalars(

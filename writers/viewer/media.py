@@ -125,7 +125,11 @@ def _text(data: bytes, info: Info) -> Json:
 
 
 def _table(data: bytes, _: Info) -> Json:
-    table = json.loads(data)
+    def whole(digits: str) -> int | str:
+        """JavaScript would round one that is too long."""
+        return int(digits) if abs(int(digits)) <= 2**53 else digits
+
+    table = json.loads(data, parse_int=whole)
     return table | {"rows": table["rows"][:_MAX_ROWS], "count": len(table["rows"])}
 
 

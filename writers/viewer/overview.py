@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from writers.analysis import configs, legend, names
@@ -20,7 +21,7 @@ MAX_METRICS = 12
 _ALL_UP_TO, _BEST_ROWS = 24, 10  # what is chosen at first
 _MAX_KEYS, _MAX_HEADLINE_CHARTS = 30, 6
 _KEYS_FIRST = 4  # the rest follow the metrics, which they would push out of sight
-_WORD = re.compile(r"""(?:[^\s"]|"[^"]*")+""")
+_WORD = re.compile(r"""(?:(?<==)'[^']*'|"[^"]*"|[^\s"])+""")
 _SECTIONS = {Rank.OTHER_LOSS: "Losses", Rank.HOUSEKEEPING: "Time and counters"}
 
 
@@ -45,18 +46,23 @@ def _chosen(every: Sweep, question: Json) -> Json:
             mistakes.append(error)
             return usual
 
-    sweep = unless_wrong(lambda: every.where(_conditions(question["where"])), every)
+    sound: list[str] = []
+    sweep = every
+    for condition in _conditions(question["where"]):
+        found = unless_wrong(partial(every.where, [*sound, condition]), sweep)
+        sound, sweep = sound + [condition] * (found is not sweep), found
     is_empty = any(isinstance(each, NoMatch) for each in mistakes)
     by = unless_wrong(lambda: every.grouping([question["group"]]), list[Column]())
     metrics = sweep.headlines()
-    if patterns := question["metrics"].split():
+    if patterns := question["metrics"].replace(",", " ").split():
         more = unless_wrong(lambda: sweep.metrics(patterns), list[str]())
         metrics = list(dict.fromkeys([*more, *metrics]))[:MAX_METRICS]
     standings = usual = Standings(sweep, metrics, by)
     with suppress(QueryError):  # a filter may have taken the column away
         standings = Standings(sweep, metrics, by, question["sort"]) if question["sort"] else usual
-    picked = [] if is_empty else question["picked"]
-    groups, colours = _groups(sweep, by, _first_choice(usual) if picked is None else picked)
+    if (picked := question["picked"]) is None:
+        picked = ["" if name in question["dropped"] else name for name in _first_choice(usual)]
+    groups, colours = _groups(sweep, by, [] if is_empty else picked)
     chosen = [run for group in groups for run in group.runs]
     nothing: Json = {"rows": [], "notes": []} if is_empty else {}
     return {

@@ -38,7 +38,7 @@ def report(
     look = Look(points=curves.points(groups), alerts=True)
     made = [charts.planned(each, sweep, groups, look) for each in plan]
     notes = [f"Curves are of the first {_MAX_GROUPS} rows."] * (len(standings.rows) > _MAX_GROUPS)
-    notes += [f"{len(others):,} minor charts are left out."] * bool(others)
+    notes += [f"{len(others):,} minor charts are left out; -m picks any."] * bool(others)
     notes += [f"The table has the first {overview.MAX_METRICS} metrics."] * (
         bool(patterns) and len(sweep.metrics(patterns)) > overview.MAX_METRICS
     )
@@ -78,6 +78,8 @@ def _images(standings: Standings) -> tuple[list[Json], list[str]]:
     notes += [f"{_MAX_IMAGE_NAMES} of {len(names):,} images' names are shown."] * (
         len(names) > _MAX_IMAGE_NAMES
     )
+    if any(kind not in ("image", "hparams") for run in runs for _, kind in run.media()):
+        notes.append("Media other than images are left out; writers view shows them.")
     return [
         {"name": name, "cells": [cell for run in runs for cell in _latest(run, name)]}
         for name in names[:_MAX_IMAGE_NAMES]

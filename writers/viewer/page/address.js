@@ -11,7 +11,9 @@ const DEFAULTS = {
   earlier: false,
   picked: false, // or else the server chooses the runs
   run: /** @type {string[]} */ ([]),
+  dropped: /** @type {string[]} */ ([]), // from the server's choice
   search: "",
+  find: "", // among the media
   toggled: /** @type {string[]} */ ([]), // sections that aren't open or shut as at first
   x: "axis",
   y: "auto",
@@ -44,8 +46,20 @@ export function onChange(listener) {
   listeners.push(listener);
 }
 
-/** @param {Partial<View>} part */
+/**
+ * A change of tab is a step that the browser's Back undoes.
+ * @param {Partial<View>} part
+ */
 export function change(part) {
+  if (part.tab && part.tab !== view.tab) {
+    write();
+    history.pushState(null, "");
+  }
+  apply(part);
+}
+
+/** @param {Partial<View>} part */
+function apply(part) {
   Object.assign(view, part);
   clearTimeout(pendingWrite);
   pendingWrite = setTimeout(write, 50); // browsers refuse a change for each move of a slider
@@ -92,4 +106,4 @@ function write() {
   history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
 }
 
-addEventListener("hashchange", () => change(read()));
+addEventListener("hashchange", () => apply(read()));

@@ -11,9 +11,9 @@ const TYPING_MS = 250;
  * @param {Field} field
  * @param {string} label
  */
-export function checkbox(field, label, title = "") {
+export function checkbox(field, label, title = "", alsoChanges = {}) {
   const input = make("input", { type: "checkbox" });
-  input.onchange = () => change({ [field]: input.checked });
+  input.onchange = () => change({ [field]: input.checked, ...alsoChanges });
   follow(() => Object.assign(input, { checked: view[field] }));
   return make("label", { title }, input, label);
 }
@@ -97,9 +97,12 @@ export function section(title, count, startsOpen, content) {
   return element;
 }
 
-/** Whether a name has each word of the search, in which * stands for anything. */
-export function searched() {
-  const words = view.search.toLowerCase().split(/[\s*]+/);
+/**
+ * Whether a name has each word of a search, in which * stands for anything.
+ * @param {string} search
+ */
+export function searched(search) {
+  const words = search.toLowerCase().split(/[\s*]+/);
   return (/** @type {string} */ name) => words.every((word) => name.toLowerCase().includes(word));
 }
 

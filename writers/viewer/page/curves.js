@@ -42,7 +42,7 @@ export function curvesPart() {
       return [note("Choose runs in the table to see their curves.")];
     if (!latest.sections.length) return [note("These runs have no scalars yet.")];
     if (view.search.trim()) {
-      const found = latest.sections.flatMap((each) => each.names).filter(searched());
+      const found = latest.sections.flatMap((each) => each.names).filter(searched(view.search));
       return [found.length ? grid(found) : note(`No metric has “${view.search}” in its name.`)];
     }
     return latest.sections.map(({ title, names, isOfClasses }, place) =>
@@ -76,6 +76,7 @@ export function curvesPart() {
         "outliers",
         "Fit outliers",
         "Widen y to every value, even if that flattens the rest",
+        { limits: [] },
       ),
       checkbox("superseded", "Superseded", "Also the stretches that a resume replaced"),
       reset,
@@ -160,11 +161,7 @@ function chartCard(name, overview) {
     look: () => [body.clientWidth, resets],
     async draw(/** @type {Chart} */ chart, /** @type {{ legend: Group[] }} */ { legend }) {
       drawn = chart;
-      const hasValues = chart.traces.some((trace) => trace.xs.length || trace.broken.length);
-      fill(
-        empty,
-        !hasValues && (view.x === "time" ? "This log has no wall times." : "No value here."),
-      );
+      fill(empty, missing(chart, legend));
       await drawChart(body, chart, legend);
       if (isListening) return;
       isListening = true;
@@ -176,6 +173,26 @@ function chartCard(name, overview) {
     },
   });
   return element;
+}
+
+/**
+ * Which curves the axes leave out, and why.
+ * @param {Chart} chart
+ * @param {Group[]} groups
+ */
+function missing({ traces, logY }, groups) {
+  /** @type {(why: string, isMissing: (trace: Trace) => boolean) => string} */
+  const named = (why, isMissing) => {
+    const found = traces.filter((trace) => trace.kind === "curve" && isMissing(trace));
+    const first = found.slice(0, 3).map(({ group }) => groups[group].brief);
+    return found.length ? `${why}: ${first.join(", ")}${found.length > 3 ? ", …" : ""}. ` : "";
+  };
+  const why = view.x === "time" ? "No wall times" : "No value here";
+  if (!traces.length) return "No value here.";
+  return (
+    named(why, ({ xs, broken }) => !xs.length && !broken.length) +
+    named("Not above 0", ({ ys }) => logY && ys.length > 0 && ys.every((y) => y <= 0))
+  );
 }
 
 /**

@@ -60,7 +60,9 @@ export function swatch(colour) {
 
 /** @param {number} value */
 export function rounded(value) {
-  return Number.isInteger(value) ? String(value) : String(Number(value.toPrecision(5)));
+  if (Number.isSafeInteger(value)) return String(value);
+  if (Math.abs(value) >= 1e14) return value.toExponential(4);
+  return Math.abs(value) >= 1e4 ? value.toFixed(1) : String(Number(value.toPrecision(5)));
 }
 
 /** @param {Child[]} children */

@@ -64,8 +64,17 @@ let asked = "";
 let isAsking = false;
 
 function question() {
-  const { where, group, metrics, sort, reverse, earlier } = view;
-  return { where, group, metrics, sort, reverse, earlier, picked: view.picked ? view.run : null };
+  const { where, group, metrics, sort, reverse, earlier, dropped } = view;
+  return {
+    where,
+    group,
+    metrics,
+    sort,
+    reverse,
+    earlier,
+    dropped,
+    picked: view.picked ? view.run : null,
+  };
 }
 
 async function update() {

@@ -47,7 +47,7 @@ export function mediaPart() {
   function content(kinds) {
     const found = Object.entries(kinds).map(([kind, names]) => ({
       kind,
-      names: names.filter(searched()),
+      names: names.filter(searched(view.find)),
     }));
     const sections = found
       .filter(({ names }) => names.length)
@@ -61,8 +61,8 @@ export function mediaPart() {
           return cards;
         }),
       );
-    const why = view.search.trim()
-      ? `No media have “${view.search}” in their name.`
+    const why = view.find.trim()
+      ? `No media have “${view.find}” in their name.`
       : "The chosen runs have no media.";
     return sections.length ? sections : [note(why)];
   }
@@ -72,17 +72,17 @@ export function mediaPart() {
     body,
     asks: "media",
     question: () => ({ runs: chosen().runs, stamp: latest.stamp }),
-    look: () => view.search,
+    look: () => view.find,
     draw(/** @type {Listing} */ listing) {
       stamp = listing.stamp;
-      refill(body, [listing.kinds, view.search], () => content(listing.kinds));
+      refill(body, [listing.kinds, view.find], () => content(listing.kinds));
       revisit();
     },
   });
   element.className = "bare";
   return {
     bar: [
-      textBox("search", "Search media", "Search media"),
+      textBox("find", "Search media", "Search media"),
       slider("threshold", "Least score", 1),
       checkbox("overlay", "Layers on one image", "Boxes without scores are then dashed"),
     ],

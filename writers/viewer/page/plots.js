@@ -55,12 +55,18 @@ function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
 /**
  * @param {boolean} isLog
  * @param {Span | null} span
+ * @param {number[]} values
  */
-function scale(isLog, span) {
+function scale(isLog, span, values) {
   const range = span?.map((end) => (isLog ? Math.log10(end) : end));
   const ends = range?.every(Number.isFinite) ? { range } : { autorange: true };
-  // Without a format, Plotly labels 0.05 and 0.5 alike, as 5.
-  return { ...(isLog ? { type: "log", tickformat: "~g" } : { type: "linear" }), ...ends };
+  if (!isLog) return { type: "linear", ...ends };
+  const logs = (span ?? values).filter((value) => value > 0).map(Math.log10);
+  logs.sort((a, b) => a - b);
+  const decades = logs[logs.length - 1] - logs[0] || 2;
+  // Left alone, Plotly labels 0.05 and 0.5 alike, as 5, and may label each of 1 to 9.
+  const ticks = decades > 0.7 && decades < 3 ? { dtick: "D2" } : {};
+  return { type: "log", tickformat: decades < 0.01 ? ".12~g" : "~g", ...ticks, ...ends };
 }
 
 /**
@@ -72,7 +78,9 @@ export function drawChart(element, chart, groups) {
   const { traces } = chart;
   const bands = traces.flatMap((trace, place) => band(trace, place, groups, traces.length));
   const lines = traces.map((trace, place) => line(trace, place, groups, traces.length));
-  const visible = traces.some((trace) => trace.xs.length > 0);
+  const xs = traces.flatMap((trace) => trace.xs);
+  const ys = traces.flatMap(({ ys, low, high }) => [...ys, ...(low ?? []), ...(high ?? [])]);
+  const visible = ys.some((y) => y > 0 || !chart.logY);
   const shapes = chart.marks
     .filter(({ kind }) => kind !== "alert")
     .map(({ x, kind, group }) => ({
@@ -84,8 +92,8 @@ export function drawChart(element, chart, groups) {
       },
     }));
   return plot(element, [...bands, ...lines, ...marks(chart, groups)], chart.xLabel, {
-    xaxis: { ...scale(chart.logX, chart.span), spikethickness: 1 },
-    yaxis: { ...scale(chart.logY, chart.limits), fixedrange: false, nticks: 7, visible },
+    xaxis: { ...scale(chart.logX, chart.span, xs), spikethickness: 1 },
+    yaxis: { ...scale(chart.logY, chart.limits, ys), fixedrange: false, nticks: 7, visible },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     hovermode: traces.length <= MAX_IN_ONE_HOVER ? "x unified" : "closest",
     shapes,

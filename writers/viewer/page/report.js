@@ -66,7 +66,7 @@ fill(
       { className: "grid" },
       ...data.charts.map((chart, at) => card(chart.title, plots[at])),
     ),
-    note(MARKS),
+    data.charts.length > 0 && note(MARKS),
   ),
   make(
     "div",
@@ -81,7 +81,17 @@ fill(
     ),
   ),
 );
-for (const [at, chart] of data.charts.entries()) {
-  await drawChart(plots[at], chart, groups);
-  await new Promise((next) => setTimeout(next)); // so that the first charts show at once
+
+async function draw() {
+  for (const [at, chart] of data.charts.entries()) {
+    await drawChart(plots[at], chart, groups);
+    await new Promise((next) => setTimeout(next)); // so that the first charts show at once
+  }
 }
+
+let pending = 0;
+addEventListener("resize", () => {
+  clearTimeout(pending);
+  pending = setTimeout(draw, 200);
+});
+draw();

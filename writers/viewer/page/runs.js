@@ -16,7 +16,7 @@ export function runsPart() {
   const count = make("span", { className: "note" });
   const reset = make(
     "button",
-    { onclick: () => change({ picked: false, run: [] }) },
+    { onclick: () => change({ picked: false, run: [], dropped: [] }) },
     "Reset choice",
   );
   const mistake = make("p", { className: "mistake", role: "alert" });
@@ -25,7 +25,7 @@ export function runsPart() {
   const bar = make(
     "div",
     { className: "bar" },
-    textBox("where", "Filter runs", "Filter runs: a name, lr<0.1, status=running"),
+    textBox("where", "Filter runs", "Filter runs: a name, seed<3, status=running"),
     grouping,
     textBox("metrics", "More columns", "More columns: val/*"),
     earlier,
@@ -39,7 +39,7 @@ export function runsPart() {
       grouping.offer(overview.groupings);
       count.textContent = `${chosen.length} of ${overview.total} runs chosen`;
       earlier.hidden = !overview.earlier;
-      reset.hidden = !view.picked;
+      reset.hidden = !view.picked && !view.dropped.length;
       refill(mistake, overview.mistake, () => [overview.mistake]);
       refill(notes, overview.table.notes, () =>
         overview.table.notes.map((text) => make("span", {}, text)),
@@ -48,12 +48,29 @@ export function runsPart() {
         runTable(overview.table, overview.legend, {
           sort: ({ sort, isOrder }) => change({ sort, reverse: isOrder && !view.reverse }),
           open: (run) => change({ tab: "run", one: run }),
-          choose(runs, isChosen) {
-            change({ picked: true, run: picking(view.picked ? view.run : chosen, runs, isChosen) });
-          },
+          choose: (runs, isChosen) => change(choosing(chosen, runs, isChosen)),
         }),
       ]);
     },
+  };
+}
+
+/**
+ * The choice stays the server's while rows are only taken from it, so that new runs still join.
+ * @param {string[]} chosen
+ * @param {string[]} runs
+ * @param {boolean} isChosen
+ */
+function choosing(chosen, runs, isChosen) {
+  const isOther = (/** @type {string} */ run) => !runs.includes(run);
+  if (!view.picked && !isChosen && chosen.some(isOther))
+    return { dropped: [...view.dropped, ...runs] };
+  if (!view.picked && isChosen && runs.every((run) => view.dropped.includes(run)))
+    return { dropped: view.dropped.filter(isOther) };
+  return {
+    picked: true,
+    dropped: [],
+    run: picking(view.picked ? view.run : chosen, runs, isChosen),
   };
 }
 
