@@ -84,7 +84,7 @@ def test_a_killed_run_ends_with_its_last_write_and_not_at_its_last_sign_of_life(
 
 def test_long_integers_of_a_table_keep_their_digits(tmp_path):
     with open_run(tmp_path / "a", ["record"]) as run:
-        run.put_table("ids", ["id"], [[2**60 + 1], [7]])
+        run.put_table("ids", [{"id": 2**60 + 1}, {"id": 7}])
     ask(watch=(watch := Watch([str(tmp_path)])))
     frame = media.frame(watch, {"runs": ["a"], "name": "ids", "kind": "table", "step": None})
     assert frame["cells"][0]["items"][0]["rows"] == [[str(2**60 + 1)], [7]]
