@@ -14,6 +14,8 @@ TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
 TRAINER_TESTS := tests/ranks tests/cli/test_train.py tests/events/test_pytorch.py \
 	$(wildcard tests/integrations/test_*.py)
+LIBRARY_TESTS := tests/backends tests/config tests/events tests/frontends tests/reading \
+	tests/test_promises.py $(wildcard tests/integrations/test_*.py)
 NOT_IN_TEST := tests/integrations/detectron2 tests/page tests/services $(FAULT_TESTS)
 
 # The linter and the type checker of the page's JavaScript.
@@ -26,7 +28,7 @@ FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.tom
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1' 'opencv-python-headless<4.11'
 
 .PHONY: train test test-trainers test-faults test-services test-page lint lint-page \
-	train-detectron2 test-detectron2 test-package test-lowest benchmark
+	train-detectron2 test-detectron2 test-package test-lowest test-lowest-libraries benchmark
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
@@ -71,6 +73,9 @@ test-package:
 test-lowest: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) --ignore tests/test_docs.py $(ARGS)
 	$(LOWEST)/bin/python -m pytest -n 3 tests/services/test_*_server.py $(ARGS)
+
+test-lowest-libraries: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest -n 2 $(LIBRARY_TESTS) $(ARGS)
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine playwright

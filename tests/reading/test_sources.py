@@ -49,7 +49,10 @@ def offline(tmp_path_factory):
     import wandb
 
     folder = tmp_path_factory.mktemp("offline")
-    with wandb.init(dir=folder, config={"lr": 0.1, "model": {"depth": 3}}) as run:
+    settings = {"allow_offline_artifacts": False}  # or an old client asks its server about a table
+    with wandb.init(
+        dir=folder, config={"lr": 0.1, "model": {"depth": 3}}, settings=settings
+    ) as run:
         run.define_metric("val/gap", step_metric="epoch", summary="min")
         for step in range(400):  # over one block of the file
             run.log({"loss": 1 / (step + 1), "parts": {"a": step}}, step=2 * step)

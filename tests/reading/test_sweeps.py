@@ -2,8 +2,8 @@
 
 import csv
 import math
-import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -257,12 +257,12 @@ def test_reading_needs_no_right_to_write(tmp_path, monkeypatch):
     monkeypatch.setattr("writers.record.index.SEGMENT_VALUES", 10)
     folder = record(tmp_path / "run", {"loss": range(500)})
     shutil.rmtree(folder / "record/cache")
-    mkdir = os.mkdir
+    mkdir = Path.mkdir
 
-    def refuse(path, *args):  # as root, a folder's mode would not do
+    def refuse(path, **options):  # as root, a folder's mode would not do
         if str(path).startswith(str(folder)):
             raise PermissionError(path)
-        mkdir(path, *args)
+        mkdir(path, **options)
 
-    monkeypatch.setattr(os, "mkdir", refuse)
+    monkeypatch.setattr(Path, "mkdir", refuse)
     assert len(read_run(folder).curves()) == 500 and not (folder / "record/cache").exists()

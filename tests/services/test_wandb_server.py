@@ -140,8 +140,9 @@ def test_shared_mode_logs_and_resumes(tmp_path, server):
 
 KILL = """if step == 39:
     print("flushed:", storage.flush(), flush=True)
-    import psutil
-    for each in [*psutil.Process().children(True), psutil.Process()]: each.kill()"""
+    import contextlib, psutil
+    for each in [*psutil.Process().children(True), psutil.Process()]:
+        with contextlib.suppress(psutil.NoSuchProcess): each.kill()"""
 
 
 @pytest.mark.parametrize(
