@@ -187,7 +187,7 @@ def test_of_5000_names_only_those_in_sight_are_drawn(page, serve, tmp_path):
     assert page.locator(".plot:has(svg)").count() < 25
     page.get_by_label("Search metrics").fill("1234")
     eventually(lambda: ends(page, "layer/1234"), [1235])
-    expect(page.locator(".plot")).to_have_count(1)
+    expect(page.locator("div.plot")).to_have_count(1)
 
 
 def test_classes_are_a_table_that_sorts(page, serve, tmp_path):

@@ -223,7 +223,7 @@ function layerSwitch(layer) {
 function heatCard(name, chosen) {
   const body = make("div", { className: "cells heat" });
   const clear = () => {
-    for (const plot of body.querySelectorAll(".plot"))
+    for (const plot of body.querySelectorAll("div.plot"))
       Plotly.purge(/** @type {HTMLElement} */ (plot));
   };
   /** @type {(answer: { cells: Heat[] }, question: ReturnType<Chosen>) => unknown} */
