@@ -38,7 +38,7 @@ def test_an_attempt_says_what_made_it_and_how_it_ended(tmp_path):
 
 
 def test_a_live_attempt_gives_signs_of_life(tmp_path, monkeypatch):
-    monkeypatch.setattr("writers.pipeline.recorder._SIGN_OF_LIFE_S", 0)
+    monkeypatch.setattr("writers.pipeline.recorder.SIGN_OF_LIFE_S", 0)
     with open_run(tmp_path, ["record"]):
         first = wait_until(lambda: read_facts(tmp_path, 0))
         wait_until(lambda: read_facts(tmp_path, 0)["alive"] > first["alive"])

@@ -13,7 +13,7 @@ import yaml
 from writers.analysis.configs import load_yaml
 from writers.events.names import flatten
 from writers.record import layout
-from writers.record.facts import read_facts
+from writers.record.facts import SIGN_OF_LIFE_S, read_facts
 from writers.record.lock import birth
 from writers.sources.record import RecordedAttempt
 
@@ -22,7 +22,7 @@ ATTEMPT_COLUMNS = [
     *("versions", "started", "ended", "signal", "traceback", "config", "parent"),
 ]
 
-_SIGN_OF_LIFE_S, _SILENT_S = 30, 120
+_SILENT_S = 4 * SIGN_OF_LIFE_S
 
 
 def describe_attempts(run: Path) -> list[dict[str, Any]]:
@@ -42,7 +42,7 @@ def describe_attempts(run: Path) -> list[dict[str, Any]]:
             if status == "killed" and row["ended"]:  # a copy of the file has a later time
                 with suppress(OSError):
                     written = layout.attempt_file(run, number).stat().st_mtime
-                    row["ended"] += min(max(written - row["ended"], 0), _SIGN_OF_LIFE_S)
+                    row["ended"] += min(max(written - row["ended"], 0), SIGN_OF_LIFE_S)
         elif layout.attempt_file(run, number).exists():
             row["start_iter"] = RecordedAttempt(run, number).start_iter
         rows.append(row)

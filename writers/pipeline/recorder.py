@@ -18,7 +18,7 @@ from writers.pipeline.assignment import Assignment
 from writers.pipeline.retry import TRIES
 from writers.pipeline.worker import Worker
 from writers.record import layout
-from writers.record.facts import Ending, Facts, read_facts
+from writers.record.facts import SIGN_OF_LIFE_S, Ending, Facts, read_facts
 from writers.record.lock import lock_folder
 from writers.sources import Source, record
 
@@ -29,7 +29,6 @@ _BATCH_BYTES = 1 << 20  # of chunks in memory
 _BEHIND_BYTES = 16 << 20
 _WORTH_A_BATCH = 100  # values: a batch costs a kilobyte
 _HUNG_AFTER_S = 30
-_SIGN_OF_LIFE_S = 30
 
 
 class Recording:
@@ -126,7 +125,7 @@ class Recorder(Worker):
         return self.is_idle() and self.backlog_count() >= _WORTH_A_BATCH
 
     def note(self, **facts: object) -> None:
-        self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_S
+        self._next_sign_of_life = time.monotonic() + SIGN_OF_LIFE_S
         self.submit(partial(self._save_facts, None, **facts))
 
     # On the thread

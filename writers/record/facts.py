@@ -18,6 +18,8 @@ from typing import Any, Literal, NamedTuple
 from writers.files import replacing
 from writers.record import layout
 
+SIGN_OF_LIFE_S = 30  # how often a live attempt renews its facts
+
 _PACKAGES = ("writers", "torch", "numpy", "detectron2", "lightning", "transformers", "wandb")
 _GIT_TIMEOUT_S = 10
 _GIT_WAIT_AT_THE_END_S = 1
