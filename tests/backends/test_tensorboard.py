@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 
+from tests.support.faults import failing_read
 from tests.support.readers import read_tensorboard
 from tests.support.servers import TensorBoard
-from writers import EventStorage, TensorboardWriter
+from writers import EventStorage, TensorboardWriter, open_run
 
 
 @pytest.mark.parametrize("split", [("train", "val"), True])
@@ -62,3 +63,18 @@ def test_a_late_value_and_a_shared_name_upset_no_server(tmp_path, fast, warnings
     assert list(shown.histograms) == [("x_2", 10)]
     assert shown.images["two", 0][0, :, 0].tolist() == [0, 0, 255, 255]
     assert "'x' at step 15" in warnings[-1]
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.1, 0.5, 0.99])
+def test_a_failed_read_at_a_resume_is_not_taken_for_damage(tmp_path, monkeypatch, share):
+    def train(start, stop):
+        with open_run(tmp_path, ["tensorboard", "record"], 1, start) as storage:
+            for _ in range(start, stop):
+                storage.put_scalar("x", start, smoothing_hint=False)
+                storage.step()
+
+    train(0, 8)
+    (file,) = tmp_path.glob("events.out.*")
+    with failing_read(monkeypatch, file, share * file.stat().st_size, ValueError("injected")):
+        train(6, 9)
+    assert read_tensorboard(tmp_path).scalars == [("x", i, 6 * (i >= 6)) for i in range(9)]

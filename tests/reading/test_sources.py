@@ -1,5 +1,6 @@
 """Other tools' logs, written by those tools and compared with their own readers."""
 
+import errno
 import json
 import shutil
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.commands import writers
+from tests.support.faults import failing_read
 from tests.support.readers import accumulate, read_hparams, read_tensorboard, wandb_runs
 from writers import read_run, read_runs
 from writers.record.layout import RecordError
@@ -192,6 +194,21 @@ def test_a_torn_file_gives_what_is_whole_and_a_growing_one_each_value_once(logs,
             assert part == whole[: len(part)] == losses(folder)
             counts.add(len(part))
         assert len(counts) > 2 and max(counts) == len(whole)
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "injected"), ValueError("injected")])
+@pytest.mark.parametrize("number", range(6))
+def test_a_read_that_fails_midway_neither_drops_nor_doubles(
+    logs, tmp_path, monkeypatch, number, error
+):
+    name, data = list(logs.items())[number]
+    (file := tmp_path / name).write_bytes(data[: len(data) // 2])
+    live = read_run(tmp_path)
+    file.write_bytes(data)
+    fault = failing_read(monkeypatch, file, len(data) - 9, error)
+    with fault, pytest.raises(type(error), match="injected"):
+        live.scalars()
+    assert triples(live) == triples(read_run(tmp_path))
 
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=9)), max_size=4)

@@ -94,3 +94,28 @@ class _File:
 
     def __exit__(self, *exc_info):
         self._file.close()
+
+
+@contextmanager
+def failing_read(monkeypatch, path, offset, error):
+    """The first read of `path` that gets to `offset` raises `error`."""
+    real_open, errors = builtins.open, [error]
+
+    class Raw(io.FileIO):
+        def readinto(self, buffer):
+            if errors and self.tell() + len(buffer) > offset:
+                raise errors.pop()
+            return super().readinto(buffer)
+
+        readall = io.RawIOBase.readall
+        read = io.RawIOBase.read
+
+    def faulty_open(name, mode="r", *arguments, **options):
+        if (name, mode) == (path, "rb"):
+            return io.BufferedReader(Raw(name), 8)
+        return real_open(name, mode, *arguments, **options)
+
+    with monkeypatch.context() as patches:
+        patches.setattr(builtins, "open", faulty_open)
+        yield
+    assert not errors, f"nothing read {path} as far as byte {offset}"

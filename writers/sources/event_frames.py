@@ -15,6 +15,14 @@ TEXT_SUFFIX = "/text_summary"  # torch adds it to a text's tag
 _LENGTH, _CRC = struct.Struct("<Q"), struct.Struct("<I")
 
 
+class NoFrame(Exception):
+    """No later frame can be found either. It is of no built-in kind, so no failed read is one."""
+
+
+class TornFrame(NoFrame):
+    """The file ends within the frame."""
+
+
 def _checksum(*pieces: bytes) -> bytes:
     crc = reduce(google_crc32c.extend, pieces, 0)
     return _CRC.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
@@ -35,7 +43,7 @@ def read_frames(path: Path) -> Iterator[tuple[bytes, bytes | None]]:
     with open(path, "rb") as file:
         while file.peek(1):
             start, event = file.tell(), None
-            with suppress(EOFError, ValueError):
+            with suppress(NoFrame):
                 event = read_event(file)
             size = -1 if event is None else file.tell() - start
             file.seek(start)
@@ -46,14 +54,13 @@ def read_event(file: IO[bytes]) -> bytes | None:
     """The event of the frame at the file's position, or None if it is damaged.
 
     Raises:
-        EOFError: the file ends within the frame.
-        ValueError: its length is damaged, so no later frame can be found.
+        NoFrame: it is torn, or its length is damaged.
     """
     if len(header := file.read(12)) < 12:
-        raise EOFError
+        raise TornFrame("the file ends within an event")
     if header[8:] != _checksum(header[:8]) or (size := _LENGTH.unpack_from(header)[0]) >> 31:
-        raise ValueError("it is not a frame of an event file")
+        raise NoFrame("it is not a frame of an event file")
     event, checksum = file.read(size), file.read(4)
     if len(checksum) < 4:
-        raise EOFError
+        raise TornFrame("the file ends within an event")
     return event if checksum == _checksum(event) else None

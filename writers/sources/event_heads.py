@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from writers.sources.event_frames import TEXT_SUFFIX, read_event
+from writers.sources.event_frames import TEXT_SUFFIX, NoFrame, read_event
 from writers.sources.metrics_file import parse_row
 
 _FIRST_EVENTS = 4
@@ -26,8 +26,8 @@ def trainer_arguments(path: Path) -> dict[str, Any]:
 
 
 def _first_value(path: Path) -> Any:
-    with suppress(EOFError, DecodeError, TypeError, ValueError), open(path, "rb") as file:
+    with suppress(NoFrame, DecodeError), open(path, "rb") as file:
         for _ in range(_FIRST_EVENTS):
-            if values := Event.FromString(read_event(file)).summary.value:
+            if values := Event.FromString(read_event(file) or b"").summary.value:
                 return values[0]
     return Event().summary.value.add()

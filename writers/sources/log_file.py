@@ -27,6 +27,9 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._notices = Notices()
+        self._forget()
+
+    def _forget(self) -> None:
         self._seen: tuple[int, int] | None = None
         self._offset, self._mark = 0, b""
         self.start()
@@ -48,11 +51,14 @@ class LogFile:
         with open(self.path, "rb") as file:
             is_same_size = self._seen is not None and self._seen[0] == state[0]
             if is_same_size or _mark(file, self._offset) != self._mark:  # it has been rewritten
-                self._offset = 0
-                self.start()
-            file.seek(self._offset)
-            self._offset = self.read(file)
-            self._seen, self._mark = state, _mark(file, self._offset)
+                self._forget()
+            try:
+                file.seek(self._offset)
+                self._offset = self.read(file)
+                self._seen, self._mark = state, _mark(file, self._offset)
+            except BaseException:  # what it has taken in would come a second time
+                self._forget()
+                raise
 
     def warn(self) -> None:
         if self.complaint:

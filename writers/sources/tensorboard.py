@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from writers.events.media import pr_curve
 from writers.events.media.text import to_json
 from writers.sources import media_files
-from writers.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, read_event
+from writers.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, NoFrame, TornFrame, read_event
 from writers.sources.imported import Found, Part, Place, as_step
 from writers.sources.log_file import LogFile
 from writers.sources.media_files import Encoded
@@ -51,9 +51,9 @@ class EventFile(LogFile):
             offset = file.tell()
             try:
                 data = read_event(file)
-            except EOFError:  # it is being written, or a kill has cut it short
+            except TornFrame:  # it is being written, or a kill has cut it short
                 return offset
-            except ValueError:
+            except NoFrame:
                 self.complaint = f"from byte {offset:,} on it is no event file. That is left out."
                 return offset
             try:
