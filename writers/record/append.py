@@ -92,7 +92,8 @@ class AttemptFile:
         stretch, self._stretch = self._stretch, None
         if stretch and stretch.end == span.start:
             with suppress(Exception):
-                stretch.add(self._decoder.chunk(batch, details), details, span, layout.VERSION)
+                chunk = self._decoder.chunk(batch, details | {"media": []})  # it keeps the entries
+                stretch.add(chunk, details, span, layout.VERSION)
                 if stretch.is_full():
                     if not is_behind:
                         stretch.write(self._file.path, layout.cache_folder(self.run))
