@@ -157,11 +157,13 @@ def chart(
                 events = [*run.marks(), *(run.alerts() if look.alerts else ())][-_MAX_MARKS:]
                 marks += [(number, x, mark) for x, mark in ruler.place(run, curve, events)]
         for kind, name, each in [("curve", title, own), ("validation", twin, twins)]:
-            if each:
-                line, rest = (each[0], None) if len(each) == 1 else lines.of_a_group(each)
+            if len(each) > 1:
+                means.append((number, each, mean := lines.across(each)))
+                line, rest = lines.split_at_first_end(mean, each)
                 traces.append(Trace(number, kind, name or "", line))
                 traces += [Trace(number, "fewer runs", name or "", rest)] if rest else []
-                means += [(number, each, lines.across(each))] if len(each) > 1 else []
+            elif each:
+                traces.append(Trace(number, kind, name or "", each[0]))
     standing = [each for each in traces if each.kind != "superseded"]
     drawn = [each.line for each in standing]
     first = series[0] if series else None

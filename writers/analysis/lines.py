@@ -108,9 +108,8 @@ def across(lines: Sequence[Line], is_a_group: bool = True) -> Line:
     return Line(xs, mean, low, mean + spread, broken)
 
 
-def of_a_group(lines: Sequence[Line]) -> tuple[Line, Line | None]:
-    """Their mean as far as all of them reach, and from there on, if some end early."""
-    line = across(lines)
+def split_at_first_end(line: Line, lines: Sequence[Line]) -> tuple[Line, Line | None]:
+    """`line`, their mean, as far as all of them reach, and from there on, if some end early."""
     is_whole = np.all([np.isfinite(_at(line.xs, each)) for each in lines if len(each.xs)], 0)
     stop = int(np.flatnonzero(is_whole).max(initial=-1)) + 1 if all(len(e.xs) for e in lines) else 0
     if stop >= len(line.xs):

@@ -58,6 +58,17 @@ export function swatch(colour) {
   return make("span", { className: "swatch", style: `background: ${colour ?? "none"}` });
 }
 
+/**
+ * Whose media these are, and of when.
+ * @param {string} run
+ * @param {string | undefined} colour
+ * @param {string} when
+ */
+export function byline(run, colour, when) {
+  const aside = make("span", { className: "note" }, when);
+  return make("div", { className: "who" }, swatch(colour), run, aside);
+}
+
 /** @param {number} value */
 export function rounded(value) {
   if (Number.isSafeInteger(value)) return String(value);

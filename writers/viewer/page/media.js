@@ -3,7 +3,7 @@
 import { change, lookUp, setting, view } from "./address.js";
 import { card, heading } from "./card.js";
 import { checkbox, searched, section, slider, textBox } from "./controls.js";
-import { fill, make, note, refill, swatch } from "./dom.js";
+import { byline, fill, make, note, refill } from "./dom.js";
 import { picture } from "./picture.js";
 import { drawHeat, drawPrecision } from "./plots.js";
 import { fileAddress } from "./server.js";
@@ -104,13 +104,7 @@ export function mediaPart() {
  * @param {Node[]} content
  */
 function cell(run, colour, more, content) {
-  const title = make(
-    "div",
-    { className: "who" },
-    swatch(colour),
-    run,
-    make("span", { className: "note" }, more),
-  );
+  const title = byline(run, colour, more);
   return make("div", { className: "cell" }, title, make("div", { className: "items" }, ...content));
 }
 

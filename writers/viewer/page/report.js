@@ -1,6 +1,6 @@
 // The report, from the data that its file holds.
 
-import { fill, make, note, swatch } from "./dom.js";
+import { byline, fill, make, note } from "./dom.js";
 import { drawChart, MARKS } from "./plots.js";
 import { classTable, legendEntries, runTable } from "./tables.js";
 
@@ -27,17 +27,10 @@ function card(title, body) {
 /** @param {ReportData["images"][0]["cells"][0]} cell */
 function image({ run, when, url, caption }) {
   const colour = groups.find((group) => group.runs.includes(run))?.colour;
-  const who = make(
-    "div",
-    { className: "who" },
-    swatch(colour),
-    run,
-    make("span", { className: "note" }, when),
-  );
   return make(
     "figure",
     {},
-    who,
+    byline(run, colour, when),
     url && make("img", { src: url, alt: `${run} at ${when}` }),
     make("figcaption", {}, caption),
   );
