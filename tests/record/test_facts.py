@@ -1,6 +1,8 @@
+import errno
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -35,6 +37,20 @@ def test_an_attempt_says_what_made_it_and_how_it_ended(tmp_path):
     assert facts["status"] == "failed" and "ZeroDivisionError" in facts["traceback"]
     assert started <= facts["started"] <= facts["alive"] and "writers" in facts["versions"]
     assert "hunter2" not in str(facts)
+
+
+def test_facts_whose_read_fails_for_a_moment_are_not_taken_for_missing(tmp_path, monkeypatch):
+    with open_run(tmp_path, ["record"]) as storage:
+        storage.put_scalar("x", 1)
+    errors, read_bytes = [OSError(errno.ESTALE, "injected")], Path.read_bytes
+
+    def faulty(path):
+        if errors:
+            raise errors.pop()
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", faulty)
+    assert read_facts(tmp_path, 0).get("status") == "finished" and not errors
 
 
 def test_a_live_attempt_gives_signs_of_life(tmp_path, monkeypatch):

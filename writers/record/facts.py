@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from writers.files import replacing
+from writers.files import patiently, replacing
 from writers.record import layout
 
 SIGN_OF_LIFE_S = 30  # how often a live attempt renews its facts
@@ -112,7 +112,7 @@ def note_inherited(run: Path, parent: Path, step: int) -> None:
 def read_facts(run: Path, number: int) -> dict[str, Any]:
     """Empty for an attempt of version 1, and where the file can't be read."""
     try:
-        facts = json.loads(layout.facts_file(run, number).read_bytes())
+        facts = json.loads(patiently(layout.facts_file(run, number).read_bytes))
     except (OSError, ValueError):
         return {}
     return facts if isinstance(facts, dict) else {}
