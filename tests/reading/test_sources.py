@@ -158,6 +158,18 @@ def test_mmengine_keeps_its_evaluations_on_the_epoch_and_its_config_is_not_run(t
     assert run.config["optimizer"] == {"type": "SGD", "lr": 0.1} and not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("config", [None, "optimizer = dict(lr=0.1"])
+def test_a_torn_config_of_mmengine_costs_a_warning_and_a_missing_one_nothing(
+    tmp_path, warnings, config
+):
+    (tmp_path / "scalars.json").write_text(TEXTS["scalars.json"])
+    if config:
+        (tmp_path / "config.py").write_text(config)
+    assert len(read_run(tmp_path).scalars("loss")) == 9
+    assert len(warnings) == (1 if config else 0)
+    assert all("config.py" in line and "SyntaxError" in line for line in warnings)
+
+
 TEXTS = {
     "metrics.json": "".join(f'{{"iteration": {i}, "loss": {i}.5}}\n' for i in range(9)),
     "scalars.json": "".join(f'{{"step": {i}, "iter": {i}, "loss": {i}.5}}\n' for i in range(9)),

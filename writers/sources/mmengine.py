@@ -1,10 +1,10 @@
 """mmengine's ``vis_data/scalars.json``, and the ``config.py`` beside it."""
 
 import ast
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from writers.notices import describe, logger
 from writers.sources.imported import Place, as_step
 from writers.sources.metrics_file import JsonLines, numbers_of
 
@@ -43,13 +43,17 @@ class ScalarsFile(JsonLines):
 
 def _read_config(path: Path) -> dict[str, Any]:
     """The file is parsed, and never run. What isn't plain data stays as its text."""
-    with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+    try:
         return {
             target.id: _as_data(line.value)
-            for line in ast.parse(path.read_bytes()).body
+            for line in ast.parse(path.read_bytes(), path.name).body
             if isinstance(line, ast.Assign) and isinstance(target := line.targets[0], ast.Name)
         }
-    return {}
+    except FileNotFoundError:
+        return {}
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        logger.warning(f"The run is shown without {path}. {describe(error)}")
+        return {}
 
 
 def _as_data(node: ast.expr) -> Any:
