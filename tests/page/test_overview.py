@@ -10,6 +10,7 @@ from tests.support.charts import eventually
 from tests.support.commands import record
 from writers import open_run, read_run
 from writers.viewer import media
+from writers.viewer.details import details
 from writers.viewer.overview import overview
 from writers.viewer.watch import Watch
 
@@ -72,6 +73,8 @@ def test_a_resume_by_steps_is_marked_and_the_run_stands_where_it_went_back_to(tm
         watch = Watch([str(tmp_path)])
         assert ask(watch=watch)["table"]["rows"][0]["cells"][2] == str(reach)
     assert [mark.iteration for mark in watch.latest.runs[0].marks()] == [5, 20]
+    table = details(watch, {"run": watch.latest.runs[0].name, "other": ""})["attempts"]
+    assert [row[table["columns"].index("from step")] for row in table["rows"]] == [0, 20, 5]
 
 
 def test_a_killed_run_ends_with_its_last_write_and_not_at_its_last_sign_of_life(tmp_path):

@@ -156,15 +156,24 @@ class StoredRun:
 
         return self._once("media", read)
 
+    def starts(self) -> dict[int, int]:
+        """The iteration at which each attempt began, by its number, where that is known."""
+        found = {}
+        for each in self.source.attempts:
+            if each.start_iter is not None:
+                found[each.number] = each.start_iter
+            elif self.stored.tool == RECORD and (clocks := each.outline().clocks):
+                found[each.number] = clocks[0]  # with resume=True, it is its first step
+        return found
+
     def marks(self) -> list[Mark]:
         """Where it was resumed or forked."""
 
         def read() -> list[Mark]:
             later = [each for each in self.source.attempts[1:] if each.outline().clocks]
-            starts = [each.start_iter for each in later if each.start_iter]
-            if self.stored.tool == RECORD:  # with resume=True, the point is its first step
-                starts += [each.outline().clocks[0] for each in later if each.start_iter is None]
-            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in sorted(starts)}
+            starts = self.starts()
+            steps = [starts[e.number] for e in later if e.number in starts and e.start_iter != 0]
+            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in sorted(steps)}
             if self.attempts and (parent := read_facts(self.folder, 0).get("parent")):
                 step = parent["step"]
                 found[step] = Mark(step, "fork", f"Forked from {parent['path']} at {step:,}")

@@ -21,24 +21,26 @@ def details(watch: Watch, question: Json) -> Json:
         differs = len(set(map(configs.comparable, values))) > 1
         config.append({"cells": [key, *map(configs.as_text, values)], "differs": differs})
     versions = run.attempts[-1]["versions"] if run.attempts else None
+    starts = run.starts()
+    rows = [_attempt(a, starts.get(a["attempt"], a["start_iter"])) for a in run.attempts]
     return {
         "story": [
             *story(run, with_traceback=False),
             f"Folder: {run.folder}",
             *(["Versions: " + ", ".join(map(" ".join, versions.items()))] if versions else []),
         ],
-        "attempts": {"columns": _ATTEMPTS, "rows": [*map(_attempt, run.attempts)]},
+        "attempts": {"columns": _ATTEMPTS, "rows": rows},
         "tracebacks": [[a["attempt"], a["traceback"]] for a in run.attempts if a["traceback"]],
         "config": config,
     }
 
 
-def _attempt(facts: dict[str, Any]) -> list[Any]:
+def _attempt(facts: dict[str, Any], start: int | None) -> list[Any]:
     times = [facts[key] for key in ("started", "ended")]
     return [
         facts["attempt"],
         " by ".join(filter(None, [facts["status"], facts["signal"]])),
-        facts["start_iter"],
+        start,
         *(each and time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each)) for each in times),
         facts["host"],
         (facts["commit"] or "")[:12] + " with changes" * bool(facts["dirty"]),
