@@ -1,7 +1,10 @@
 """`read_runs`, and the commands on folders of runs."""
 
 import csv
+import errno
+import itertools
 import math
+import os
 import shutil
 from pathlib import Path
 
@@ -61,6 +64,63 @@ def test_runs_are_found_at_any_depth_once_and_as_they_come(tmp_path, warnings):
     assert read_run(tmp_path / "a/b").path == tmp_path / "a/b/c"
     with pytest.raises(RuntimeError, match="holds 3 runs"):
         read_run(tmp_path)
+
+
+def test_a_link_that_cannot_be_followed_hides_nothing_beside_it(tmp_path, warnings):
+    for number in range(8):
+        metrics_json(tmp_path / f"r{number}", [{"iteration": 1, "loss": number}])
+        for link in (tmp_path / f"link{number}", tmp_path / f"r{number}/data{number}"):
+            link.symlink_to(link)
+    assert list(read_runs(tmp_path).scalars().value) == list(range(8))
+    assert len(warnings) == 16 and all("symbolic links" in line for line in warnings)
+
+
+def fail_to_list(monkeypatch, folder, codes):
+    scandir, codes = os.scandir, iter(codes)
+
+    def faulty(path):
+        if path == folder and (code := next(codes, None)):
+            raise OSError(code, os.strerror(code), str(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", faulty)
+
+
+@pytest.mark.parametrize("failing", ["", "a", "b", "b/record"])
+def test_a_folder_that_fails_for_a_moment_is_not_taken_for_empty(
+    tmp_path, monkeypatch, warnings, failing
+):
+    metrics_json(tmp_path / "a", [{"iteration": 1, "loss": 1}])
+    record(tmp_path / "b", {"loss": [2]})
+    runs = read_runs(tmp_path)
+    fail_to_list(monkeypatch, tmp_path / failing, [errno.ESTALE] * 3)
+    assert list(runs.scalars().value) == [1, 2] and not warnings
+
+
+@pytest.mark.parametrize("closed", ["b", "b/record"])
+def test_a_closed_folder_is_named_as_the_cause(tmp_path, monkeypatch, warnings, closed):
+    for name in "ab":
+        record(tmp_path / name, {"loss": [1]})
+    fail_to_list(monkeypatch, tmp_path / closed, itertools.repeat(errno.EACCES))
+    assert list(read_runs(tmp_path)) == ["a"]
+    assert len(warnings) == 1 and f"Permission denied: '{tmp_path / closed}'" in warnings[0]
+    with pytest.raises(PermissionError):
+        read_run(tmp_path / "b")
+
+
+def test_a_closed_record_costs_only_its_own_run(tmp_path, monkeypatch, warnings):
+    for name in "ab":
+        record(tmp_path / name, {"loss": [1]})
+    closed, real_open = tmp_path / "b/record/attempt-0000.arrows", open
+
+    def faulty(path, *args, **options):
+        if path == closed:
+            raise PermissionError(errno.EACCES, "injected", str(path))
+        return real_open(path, *args, **options)
+
+    monkeypatch.setattr("builtins.open", faulty)
+    assert list(read_runs(tmp_path).table()["run"]) == ["a"]
+    assert len(warnings) == 1 and str(closed) in warnings[0]
 
 
 def test_runs_puts_the_best_first_and_names_its_checkpoint(six):

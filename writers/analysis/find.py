@@ -32,7 +32,7 @@ class Finder:
         patient: whether runs may be yet to come. If so, nothing raises or warns.
 
     Attributes:
-        problems: for each run that was found and can't be read, why not.
+        problems: for each run or folder that was found and can't be read, why not.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Finder:
         if not found and not self._patient:
             raise errors[0]
         for name, problem in () if self._patient else self.problems.items():
-            self._notices.warn_once(problem, f"The run {name} is left out: {problem}")
+            self._notices.warn_once(problem, f"{name} is left out: {problem}")
         _use_titles(found)
         self._runs = {(run.stored.given, run.number): run for run in found}
         self._stored = {run.stored.given: run.stored for run in found}
@@ -120,7 +120,7 @@ class Finder:
         is_alone = top.has_record or (top.log is not None and top.log.tool == DETECTRON2)
         if is_alone and not (self._nested or self._earlier):
             return [root]
-        found, seen = [], set()
+        found, seen, failures = [], set(), {}
         pending, links = deque([(top, 0)]), deque[tuple[Folder, int]]()
         while pending or links:
             folder, depth = (pending or links).popleft()
@@ -129,6 +129,9 @@ class Finder:
             seen.add(real)
             if len(seen) > _MAX_FOLDERS:
                 raise RecordError(f"{root} has over {_MAX_FOLDERS:,} folders; name one nearer")
+            if folder.failure:
+                failures[str(folder.path)] = folder.failure
+                continue
             try:
                 is_run, names = folder.is_run(), folder.others()
             except OSError:  # opening it will say why
@@ -139,7 +142,9 @@ class Finder:
             for child in map(folder.child, names if depth < _MAX_DEPTH else ()):
                 (links if child.path.is_symlink() else pending).append((child, depth + 1))
         if not found and not {"manifest.json", *Stored.LOG_NAMES} & top.files:
-            raise _NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
+            nothing = _NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
+            raise next(iter(failures.values()), nothing)
+        self.problems |= {name: str(error) for name, error in failures.items()}
         return sorted(found, key=lambda path: [sort_key(part) for part in path.parts])
 
 

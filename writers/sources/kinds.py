@@ -1,12 +1,13 @@
 """Which tool's log a folder holds, and which files and sub-folders make it up."""
 
+import errno
 import os
 import re
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from writers.files import find
+from writers.files import find, patiently
 from writers.record import layout
 from writers.sources import metrics_file
 from writers.sources.lightning import MetricsTable
@@ -36,23 +37,24 @@ class Log(NamedTuple):
 
 
 class Folder:
-    """What a folder held when it was first looked at."""
+    """What a folder held when it was first looked at.
+
+    Attributes:
+        failure: why it couldn't be listed. One that is gone is just empty.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.files: set[str] = set()
         self.folders: list[str] = []
+        self.failure: OSError | None = None
         self._children: dict[str, Folder] = {}
         try:
-            with os.scandir(path) as entries:
-                for entry in entries:
-                    if entry.is_dir():
-                        self.folders.append(entry.name)
-                    elif entry.is_file():
-                        self.files.add(entry.name)
-        except OSError:  # it is gone, or is somebody else's
+            self.files, self.folders = patiently(partial(_list, path))
+        except (FileNotFoundError, NotADirectoryError):
             pass
-        self.folders.sort()
+        except OSError as error:
+            self.failure = error
 
     def child(self, name: str) -> "Folder":
         if name not in self._children:
@@ -208,6 +210,23 @@ def log_in_file(path: Path) -> Log | None:
     if ScalarsFile.recognises(path):
         return Log("mmengine", {path: ScalarsFile})
     return Log("Lightning", {path: MetricsTable}) if MetricsTable.recognises(path) else None
+
+
+def _list(folder: Path) -> tuple[set[str], list[str]]:
+    """Its files and folders. A link that can't be followed is a folder, whose listing says why."""
+    files, folders = set(), []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                if entry.is_dir():
+                    folders.append(entry.name)
+                elif entry.is_file():
+                    files.add(entry.name)
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.ELOOP):
+                    raise
+                folders.append(entry.name)
+    return files, sorted(folders)
 
 
 def _heads() -> Any:

@@ -58,6 +58,8 @@ class Stored:
             self.runs = [Source(each) for each in split_into_runs(attempts)]
             self.whole = Source(attempts)
         else:
+            for path in paths:  # they are read later, when one that is closed would stop all runs
+                open(path, "rb").close()
             self.runs, self._readers = [Source(self._read_record())], Readers()
             self.whole = self.runs[0]
         self.version = (self.tool, *version)
@@ -100,6 +102,8 @@ class Stored:
     def _check_it_awaits_a_record(self) -> None:
         if not self._file and layout.record_folder(self.folder).is_dir():
             return
+        if self._listing.failure and not self._file:
+            raise self._listing.failure
         files = [self._file] if self._file else [self.folder / name for name in self.LOG_NAMES]
         for file in filter(Path.is_file, files):
             raise layout.RecordError(
@@ -111,8 +115,9 @@ class Stored:
         raise layout.RecordError(f"{self.given} is not a run: {cause}")
 
     def _record_files(self) -> list[Path]:
-        names = sorted(self._listing.child("record").files)
-        return [self.folder / "record" / name for name in names if name.endswith(".arrows")]
+        if (record := self._listing.child("record")).failure:
+            raise record.failure
+        return [record.path / name for name in sorted(record.files) if name.endswith(".arrows")]
 
     def _read_record(self) -> list[StoredAttempt]:
         known, self._recorded = self._recorded, {}
