@@ -136,15 +136,17 @@ def _nest(items):
 
 
 def _open_in_children():
-    with suppress(psutil.Error):
-        return {file.path for child in psutil.Process().children() for file in child.open_files()}
-    return set()
+    paths = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # it has just ended
+            paths.update(Path(file.path) for file in child.open_files())
+    return paths
 
 
 def wandb_runs(folder):
     files = list(Path(folder).glob("wandb/*run-*/run-*.wandb"))
     if needs_a_prompt_wandb.args[0]:  # then `finish` returns before its helper has closed the file
-        wait_until(lambda: not set(map(str, files)) & _open_in_children(), 10)
+        wait_until(lambda: not {file.resolve() for file in files} & _open_in_children(), 10)
     return [WandbRun(file) for file in sorted(files, key=lambda file: file.stat().st_mtime_ns)]
 
 
