@@ -199,8 +199,9 @@ def test_dashboards_get_no_secret(tmp_path):
     cfg = {"hf_token": "sesame", "db": {"url": "db://me:sesame@host"}, "pad_token": "<pad>"}
     with open_run(tmp_path, ["tensorboard", "wandb", "record"], cfg=cfg) as run:
         run.log({"x": 1})
-    for path in [*tmp_path.glob("events.*hparams"), *tmp_path.glob("wandb/offline*/*.wandb")]:
-        assert b"sesame" not in path.read_bytes() and b"<pad>" in path.read_bytes()
+    (board,), (offline,) = tmp_path.glob("events.*hparams"), wandb_runs(tmp_path)
+    for data in (board.read_bytes(), str(offline.records).encode()):
+        assert b"sesame" not in data and b"<pad>" in data
     assert read_run(tmp_path).config["hf_token"] == "sesame"
 
 
