@@ -200,8 +200,9 @@ def test_dashboards_get_no_secret(tmp_path):
     with open_run(tmp_path, ["tensorboard", "wandb", "record"], cfg=cfg) as run:
         run.log({"x": 1})
     (board,), (offline,) = tmp_path.glob("events.*hparams"), wandb_runs(tmp_path)
-    for data in (board.read_bytes(), str(offline.records).encode()):
-        assert b"sesame" not in data and b"<pad>" in data
+    (log,) = offline.files.parent.glob("*.wandb")
+    for path in (board, log):
+        assert b"sesame" not in path.read_bytes() and b"<pad>" in path.read_bytes()
     assert read_run(tmp_path).config["hf_token"] == "sesame"
 
 
