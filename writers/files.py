@@ -33,7 +33,7 @@ _CHECK_EVERY_S = 1.0
 def patiently(action: Callable[[], T]) -> T:
     """Repeat file operations while a network file system fails for a moment.
 
-    This is for the training thread. A worker has its own retries.
+    This is for the training thread and for readers. A worker has its own retries.
     """
     delay, deadline = 0.005, time.monotonic() + _PATIENCE_S
     while True:
