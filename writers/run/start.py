@@ -25,7 +25,8 @@ class Start(NamedTuple):
 
 
 def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | None) -> Start:
-    if resume and (parent is not None or not start_iter) and patiently(partial(has_logs, folder)):
+    has_begun = has_logs if parent is None else _has_events  # a fork may be killed before its copy
+    if resume and (parent is not None or not start_iter) and patiently(partial(has_begun, folder)):
         return Start(patiently(lambda: open_source(folder).next_step()), None)
     if parent is None:
         return Start(start_iter, start_iter)
@@ -40,8 +41,12 @@ def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | N
 
 
 def has_logs(folder: Path) -> bool:
+    return layout.has_our_run(folder) or _has_events(folder)
+
+
+def _has_events(folder: Path) -> bool:
     files = [*find(folder, "metrics*.json"), *find(folder, "events.out.tfevents.*")]
-    return layout.has_our_run(folder) or any(path.stat().st_size for path in files)
+    return bool(layout.attempt_numbers(folder)) or any(path.stat().st_size for path in files)
 
 
 def inherit(folder: Path, parent: Path, step: int) -> None:
@@ -63,10 +68,12 @@ def inherit(folder: Path, parent: Path, step: int) -> None:
     file.sync()
     file.close()
     note_inherited(draft, parent, step)
-    record = layout.record_folder(folder)
-    record.mkdir(exist_ok=True)
-    for path in sorted(layout.record_folder(draft).iterdir(), reverse=True):  # the attempt is last
-        move(path, record / path.name)
+    # File by file, over what a kill may have left. The attempt and then its facts come last.
+    files = [path for path in layout.record_folder(draft).rglob("*") if path.is_file()]
+    for path in sorted(files, key=lambda path: (path.name.startswith("attempt"), path)):
+        target = folder / path.relative_to(draft)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        move(path, target)
     shutil.rmtree(draft)
 
 
