@@ -141,7 +141,7 @@ class Finder:
                 names += ["previous"] * (self._earlier and "previous" in folder.folders)
             for child in map(folder.child, names if depth < _MAX_DEPTH else ()):
                 (links if child.path.is_symlink() else pending).append((child, depth + 1))
-        if not found and not {"manifest.json", *Stored.LOG_NAMES} & top.files:
+        if not found and not Stored.may_be_in(top):
             nothing = _NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
             raise next(iter(failures.values()), nothing)
         self.problems |= {name: str(error) for name, error in failures.items()}
@@ -152,10 +152,12 @@ def one_run(path: PathLike) -> StoredRun:
     """The run at a path or, if that is no run, the only one under it."""
     given, number = _with_number(path)
     if number is None and given.is_dir() and not Folder(given).is_run():
-        first, *others = Finder([given]).look()
-        if others:
-            raise RecordError(f"{given} holds {len(others) + 1} runs; name one, as {first.folder}")
-        return first
+        replaced = given / "previous"  # by a start that has yet to make its own files
+        runs = [run for run in Finder([given]).look() if run.folder.parent != replaced]
+        if len(runs) > 1:
+            raise RecordError(f"{given} holds {len(runs)} runs; name one, as {runs[0].folder}")
+        if runs:
+            return runs[0]
     run = StoredRun(_short_name(given), Stored(given), number).refresh()
     run.warn_of_earlier_runs()
     return run

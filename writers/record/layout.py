@@ -60,7 +60,7 @@ def own_files(run: Path) -> list[Path]:
 
 
 def check_manifest(run: Path) -> None:
-    if _version(run) is None and attempt_numbers(run):
+    if attempt_numbers(run) and _version(run) is None:  # a live run writes its manifest first
         logger.warning(
             f"{_manifest(run)} is missing or damaged. The record is read by its batches' own seals."
         )

@@ -16,6 +16,8 @@ from writers.sources.source import Source, StoredAttempt
 
 RECORD = "record"
 
+_LOG_NAMES = ("metrics.json", "scalars.json", "metrics.csv")
+
 
 class Stored:
     """Its record if it has one, and else another tool's log. Reading never changes the latter.
@@ -30,8 +32,6 @@ class Stored:
         version: changes whenever the files do.
     """
 
-    LOG_NAMES = ("metrics.json", "scalars.json", "metrics.csv")
-
     def __init__(self, path: Path, may_write: bool = True) -> None:
         self._file = path if path.is_file() else None
         is_inside = self._file or ((path / "manifest.json").exists() and path.name == "record")
@@ -45,6 +45,11 @@ class Stored:
         self._earlier: Earlier | None = None
         layout.refuse_newer(self.folder)
         self._look()
+
+    @staticmethod
+    def may_be_in(folder: Folder) -> bool:
+        """Whether opening it would give a run, if only an empty one, or say what is wrong."""
+        return RECORD in folder.folders or bool({"manifest.json", *_LOG_NAMES} & folder.files)
 
     def refresh(self) -> None:
         """Take in what is new on disk."""
@@ -104,7 +109,7 @@ class Stored:
             return
         if self._listing.failure and not self._file:
             raise self._listing.failure
-        files = [self._file] if self._file else [self.folder / name for name in self.LOG_NAMES]
+        files = [self._file] if self._file else [self.folder / name for name in _LOG_NAMES]
         for file in filter(Path.is_file, files):
             raise layout.RecordError(
                 f"{file} is not a log: no line at its start can be read as a row with a step. "
