@@ -133,7 +133,7 @@ def _start(
     settings: Settings, own_writers: list[Any], start: Start, ranks: str | None, run: Run
 ) -> None:
     run.start_iter = start.point
-    run.start(folder_of(settings, own_writers), ranks, start.parent)
+    run.start(folder_of(settings, own_writers), ranks, start)
     run.schedule.period = settings.period
     current.push(run.storage)  # a writer belongs to the storage that is current when it is made
     try:

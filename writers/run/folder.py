@@ -109,7 +109,7 @@ def _move_last_run_aside(run: Path, finders: Sequence[FindFiles]) -> Path | None
     if _has_our_config(run):
         (run / "config.yaml").unlink(missing_ok=True)  # its copy goes along
     previous = move_aside(run, [*logs, layout.config_copy(run)])
-    logger.warning(f"Starting at step 0. The logs of the earlier run are now in {previous}.")
+    logger.warning(f"Starting a new run. The logs of the earlier run are now in {previous}.")
     return previous
 
 

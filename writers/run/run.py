@@ -27,7 +27,7 @@ from writers.ranks import Side, join_ranks
 from writers.record.facts import Ending
 from writers.run import exits
 from writers.run.folder import Folder, own_folder
-from writers.run.start import inherit
+from writers.run.start import Start, inherit
 
 _runs: "WeakSet[Run]" = WeakSet()
 
@@ -77,17 +77,17 @@ class Run:
         return receiver if isinstance(receiver, Run) else Run(storage)
 
     def start(
-        self, folder: Folder | None = None, ranks: str | None = None, parent: Path | None = None
+        self, folder: Folder | None = None, ranks: str | None = None, plan: Start | None = None
     ) -> "Run":
-        """Take the folder, fork from `parent`, and join the other ranks under the label `ranks`."""
+        """Take the folder, fork if planned, and join the other ranks under the label `ranks`."""
         with ExitStack() as stack:
             if folder:
-                is_resume = self.start_iter != 0 and parent is None
+                is_resume = plan.is_resume if plan else self.start_iter != 0
                 self.previous = stack.enter_context(own_folder(folder, is_resume))
                 self.config, self.folder = folder.config, Path(folder.path).expanduser()
                 self.shown_config = folder.shown
-                if parent and get_rank() == 0:
-                    patiently(partial(inherit, self.folder, parent, self.buffer.start_iter))
+                if plan and plan.parent and get_rank() == 0:
+                    patiently(partial(inherit, self.folder, plan.parent, plan.iteration))
             if ranks and (side := join_ranks(self.buffer, ranks)):
                 self._ranks = side
                 stack.callback(side.close)

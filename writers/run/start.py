@@ -9,27 +9,31 @@ from typing import NamedTuple
 
 from writers.events.chunk import Chunk, Cut
 from writers.files import PathLike, find, move, patiently
+from writers.notices import logger
 from writers.record import layout
-from writers.record.facts import note_inherited
+from writers.record.facts import note_inherited, read_facts
 from writers.sources import metrics_file, open_source
+
+_DRAFT = ".inheriting"
 
 
 class Start(NamedTuple):
     iteration: int
     point: int | None  # of a resume; 0 if it is none, and None if it isn't known
-    parent: Path | None = None
-
-    @property
-    def is_resume(self) -> bool:
-        return self.point != 0 and self.parent is None
+    is_resume: bool  # what the folder holds is this run's, and stays
+    parent: Path | None = None  # whose history is yet to be copied
 
 
 def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | None) -> Start:
-    has_begun = has_logs if parent is None else _has_events  # a fork may be killed before its copy
-    if resume and (parent is not None or not start_iter) and patiently(partial(has_begun, folder)):
-        return Start(patiently(lambda: open_source(folder).next_step()), None)
+    if parent is None and start_iter:
+        return Start(start_iter, start_iter, True)
+    is_resume = resume and patiently(partial(has_logs, folder))
+    if is_resume and (parent is None or not patiently(partial(_awaits_its_copy, folder))):
+        if parent is not None and not read_facts(folder, 0).get("inherited"):
+            logger.warning(f"{folder} holds a run that is no fork. It is resumed without {parent}.")
+        return Start(patiently(lambda: open_source(folder).next_step()), None, True)
     if parent is None:
-        return Start(start_iter, start_iter)
+        return Start(0, 0, False)
     parent = Path(parent).expanduser().resolve()
     if not start_iter:
         raise ValueError("a run with a parent needs start_iter: the step at which it branches off")
@@ -37,7 +41,7 @@ def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | N
         raise ValueError(f"{parent} can't be its own parent. To resume it, give only start_iter")
     if not (layout.attempt_numbers(parent) or metrics_file.in_folder(parent).is_file()):
         raise layout.RecordError(f"{parent} is not a run: it has no record/ and no metrics.json")
-    return Start(start_iter, start_iter, parent)
+    return Start(start_iter, start_iter, is_resume, parent)
 
 
 def has_logs(folder: Path) -> bool:
@@ -49,15 +53,23 @@ def _has_events(folder: Path) -> bool:
     return bool(layout.attempt_numbers(folder)) or any(path.stat().st_size for path in files)
 
 
+def _awaits_its_copy(folder: Path) -> bool:
+    """Whether a fork's start was killed before the last file of its copy was in place."""
+    if "status" in read_facts(folder, 0):  # another run has been started here since
+        return False
+    is_cut_short = layout.facts_file(folder / _DRAFT, 0).exists()
+    return (is_cut_short and layout.attempt_numbers(folder) == [0]) or not _has_events(folder)
+
+
 def inherit(folder: Path, parent: Path, step: int) -> None:
     """Copy the parent's history before `step` into a new record, as its first attempt.
 
-    The new run then needs nothing of the parent's folder. A kill leaves all of the copy or none.
+    The new run then needs nothing of the parent's folder. After a kill it can be done again.
     """
     from writers.record.append import AttemptFile
     from writers.sources.stored import Stored
 
-    draft = folder / ".inheriting"
+    draft = folder / _DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     file, numbers = AttemptFile(draft, 0, 0), count()
     file.create()

@@ -169,7 +169,7 @@ class ImportedAttempt:
         return max(self._outline.clocks, default=0)
 
     def next_step(self) -> int:
-        return self.last_iteration() + 1
+        return self.last_iteration() + 1 if self.has_events() else 0
 
 
 def _as_media(place: Place, found: Found) -> Media:

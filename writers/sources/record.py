@@ -107,6 +107,8 @@ class RecordedAttempt:
             length *= 8
 
     def next_step(self) -> int:
+        if (facts := read_facts(self._run, self.number)).get("inherited"):
+            return facts["parent"]["step"]  # the parent may have put nothing just before it
         length, ends = _TAIL_BYTES, list[int]()
         while not ends and length < 8 * max(self.size, _TAIL_BYTES):
             for *_, chunk in self._read(max(self.size - length, 0), lambda *_: None):

@@ -53,7 +53,7 @@ class StoredAttempt(Protocol):
     def last_iteration(self) -> int | None: ...
 
     def next_step(self) -> int:
-        """The first step after all that it has put."""
+        """The first step after all that it has put, or 0 if that is nothing."""
 
 
 class Survey(NamedTuple):
@@ -79,10 +79,9 @@ class Source:
         """Where a resume goes on, if nothing else says so: after all that may still stand."""
         step = 0
         for attempt in reversed(self.attempts):
-            if attempt.has_events():
-                step = max(step, attempt.next_step())
-                if attempt.start_iter:  # it has superseded what came after that
-                    return max(step, attempt.start_iter)
+            step = max(step, attempt.next_step())
+            if attempt.has_events() and attempt.start_iter:  # it has superseded what came after
+                return max(step, attempt.start_iter)
         return step
 
     def survey(self) -> Survey:
