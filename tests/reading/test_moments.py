@@ -1,12 +1,15 @@
 """A run's folder as it is at each file operation of its start: what a reader or a kill finds."""
 
+import errno
+import os
 import shutil
 import threading
 
 import pytest
 
 from tests.support.faults import Faults
-from writers import open_run, read_run
+from writers import open_run, read_run, read_runs
+from writers.analysis.find import Finder
 from writers.record.layout import RecordError
 
 
@@ -28,9 +31,9 @@ class Copies(Faults):
         return False
 
 
-def train(folder, value, **options):
-    with open_run(folder, ["record"], cfg={"value": value}, **options) as run:
-        while run.iter < 4:
+def train(folder, value, stop=4, cfg=None, **options):
+    with open_run(folder, ["record"], cfg=cfg or {"value": value}, **options) as run:
+        while run.iter < stop:
             run.put_scalar("x", value)
             run.put_text("note", str(value))
             run.step()
@@ -74,13 +77,62 @@ def test_a_starting_run_opens_once_it_has_a_record_and_is_never_called_damaged(
     assert values(copies[-1]) == whole and not warnings
 
 
-def test_a_fork_that_is_killed_at_any_moment_gets_its_parents_history(tmp_path, monkeypatch):
+def test_a_restart_never_shows_the_run_that_it_has_replaced(tmp_path, monkeypatch):
+    cfg = {"WRITERS": {"TENSORBOARD": {"SUBFOLDER": "tb"}}}
+    with open_run(tmp_path / "run", ["record", "tensorboard"], cfg=cfg) as run:
+        run.put_scalar("x", 1)
+    copies = moments(tmp_path / "run", monkeypatch, cfg=cfg)
+    assert not [name for name in read_runs(tmp_path) if "previous" in name]
+    for copy in filter(lambda copy: (copy / "previous" / "1").exists(), copies):
+        assert copy / "previous/1" in [run.folder for run in Finder([copy], earlier=True).look()]
+        if (copy / "record").exists():
+            assert 1 not in values(copy) and copy.name in read_runs(tmp_path)
+        else:
+            with pytest.raises(RecordError, match=r"Earlier ones are in .*previous"):
+                read_run(copy)
+
+
+def test_a_users_folder_that_is_named_previous_holds_runs_like_any_other(tmp_path):
+    for name in ("a/previous", "b/previous/baseline"):
+        train(tmp_path / name, 1)
+    assert list(read_runs(tmp_path)) == ["a/previous", "b/previous/baseline"]
+
+
+def no_rename(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+@pytest.mark.parametrize("replace", [os.replace, no_rename])
+@pytest.mark.parametrize("parents_steps", [0, 1])
+def test_a_fork_that_is_killed_at_any_moment_ends_as_if_it_had_not_been(
+    tmp_path, monkeypatch, replace, parents_steps
+):
+    folder, parent = tmp_path / "run", tmp_path / "parent"
+    train(parent, 1, parents_steps)
+    folder.mkdir()
+    (folder / "last_checkpoint").write_text("model_1.pth")
+    fork = {"start_iter": 2, "parent": parent, "resume": True}
+    monkeypatch.setattr(os, "replace", replace)
+    for copy in moments(folder, monkeypatch, **fork):
+        train(copy, 2, **fork)
+        run, steps = read_run(copy), [0] * parents_steps + [2, 3]
+        assert values(copy) == [1] * parents_steps + [2, 2], copy
+        assert list(run.scalars().step) == list(run.media().step) == steps, copy
+        assert run.attempts.parent.iloc[-1] == {"path": str(parent), "step": 2}, copy
+        assert (copy / "last_checkpoint").exists() and not (copy / "previous").exists(), copy
+
+
+def test_a_run_that_was_started_over_a_killed_fork_is_resumed_with_a_warning(
+    tmp_path, monkeypatch, warnings
+):
     train(tmp_path / "parent", 1)
     fork = {"start_iter": 2, "parent": tmp_path / "parent", "resume": True}
-    for copy in moments(tmp_path / "run", monkeypatch, **fork):
+    copies = moments(tmp_path / "run", monkeypatch, **fork)
+    for copy in filter(lambda copy: (copy / ".inheriting").exists(), copies):
+        train(copy, 3, 3)
+        warnings.clear()
         train(copy, 2, **fork)
-        assert values(copy) == [1, 1, 2, 2], copy
-        assert list(read_run(copy).media().step) == [0, 1, 2, 3], copy
+        assert values(copy) == [3, 3, 3, 2] and "is no fork" in "".join(warnings), copy
 
 
 def test_a_record_that_begins_in_mid_read_is_not_called_damaged(tmp_path, monkeypatch, warnings):

@@ -134,15 +134,19 @@ class Finder:
                 continue
             try:
                 is_run, names = folder.is_run(), folder.others()
+                names += ["previous"] * (self._earlier and folder.has_replaced_runs)
             except OSError:  # opening it will say why
                 is_run, names = True, []
             if is_run:
                 found.append(folder.path)
-                names += ["previous"] * (self._earlier and "previous" in folder.folders)
             for child in map(folder.child, names if depth < _MAX_DEPTH else ()):
                 (links if child.path.is_symlink() else pending).append((child, depth + 1))
         if not found and not Stored.may_be_in(top):
-            nothing = _NoRuns(f"{root} is not a run, and has none under it. A run has {KNOWN}")
+            is_replaced = top.has_replaced_runs and not self._earlier
+            hint = (
+                f"Earlier ones are in {root / 'previous'}" if is_replaced else f"A run has {KNOWN}"
+            )
+            nothing = _NoRuns(f"{root} is not a run, and has none under it. {hint}")
             raise next(iter(failures.values()), nothing)
         self.problems |= {name: str(error) for name, error in failures.items()}
         return sorted(found, key=lambda path: [sort_key(part) for part in path.parts])
@@ -152,12 +156,10 @@ def one_run(path: PathLike) -> StoredRun:
     """The run at a path or, if that is no run, the only one under it."""
     given, number = _with_number(path)
     if number is None and given.is_dir() and not Folder(given).is_run():
-        replaced = given / "previous"  # by a start that has yet to make its own files
-        runs = [run for run in Finder([given]).look() if run.folder.parent != replaced]
-        if len(runs) > 1:
-            raise RecordError(f"{given} holds {len(runs)} runs; name one, as {runs[0].folder}")
-        if runs:
-            return runs[0]
+        first, *others = Finder([given]).look()
+        if others:
+            raise RecordError(f"{given} holds {len(others) + 1} runs; name one, as {first.folder}")
+        return first
     run = StoredRun(_short_name(given), Stored(given), number).refresh()
     run.warn_of_earlier_runs()
     return run

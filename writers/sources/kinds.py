@@ -70,7 +70,21 @@ class Folder:
         return self.has_record or self.log is not None or self._awaits_its_record()
 
     def _awaits_its_record(self) -> bool:
-        return "record" in self.folders and "manifest.json" in self.child("record").files
+        if "record" not in self.folders:
+            return False
+        record = self.child("record")
+        is_bare = all(name.startswith(".") for name in (*record.files, *record.folders))
+        is_ours = layout.config_copy(self.path).name in self.files
+        return "manifest.json" in record.files or (is_bare and is_ours)
+
+    @cached_property
+    def has_replaced_runs(self) -> bool:
+        """In ``previous``. The start that has moved them may have no files of its own yet."""
+        if "previous" not in self.folders:
+            return False
+        previous = self.child("previous")
+        is_numbered = all(name.isdecimal() or name.startswith(".") for name in previous.folders)
+        return self.is_run() or (is_numbered and not (previous.failure or previous.is_run()))
 
     @cached_property
     def log(self) -> Log | None:
@@ -122,12 +136,14 @@ class Folder:
     def others(self) -> list[str]:
         """The sub-folders that may hold other runs."""
         names = [name for name in self.folders if not name.startswith(".")]
+        if self.has_replaced_runs:
+            names.remove("previous")
         if not self.is_run():
             # A W&B run that was resumed has several folders, and the last stands for all.
             ids = {name: self.child(name).wandb_file() for name in names if "run" in name}
             last = {file: name for name, file in ids.items() if _WANDB_FOLDER.search(name)}
             return [n for n in names if not ids.get(n) or last.get(ids[n], n) == n]
-        own = {"record", "previous", "vis_data", *self._sub_runs}
+        own = {"record", "vis_data", *self._sub_runs}
         tool = None if self.has_record or self.log is None else self.log.tool
         if tool != TENSORBOARD or len(self._wandb_runs()) == 1:
             own.add("wandb")
