@@ -25,15 +25,23 @@ class Start(NamedTuple):
 
 
 def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | None) -> Start:
-    if parent is None and start_iter:
-        return Start(start_iter, start_iter, True)
+    if parent is not None:
+        return _plan_fork(folder, start_iter, resume, parent)
+    if resume and not start_iter and patiently(partial(has_logs, folder)):
+        return _after_its_last_step(folder)
+    return Start(start_iter, start_iter, start_iter != 0)
+
+
+def _after_its_last_step(folder: Path) -> Start:
+    return Start(patiently(lambda: open_source(folder).next_step()), None, True)
+
+
+def _plan_fork(folder: Path, start_iter: int, resume: bool, parent: PathLike) -> Start:
     is_resume = resume and patiently(partial(has_logs, folder))
-    if is_resume and (parent is None or not patiently(partial(_awaits_its_copy, folder))):
-        if parent is not None and not read_facts(folder, 0).get("inherited"):
+    if is_resume and not patiently(partial(_awaits_its_copy, folder)):
+        if not read_facts(folder, 0).get("inherited"):
             logger.warning(f"{folder} holds a run that is no fork. It is resumed without {parent}.")
-        return Start(patiently(lambda: open_source(folder).next_step()), None, True)
-    if parent is None:
-        return Start(0, 0, False)
+        return _after_its_last_step(folder)
     parent = Path(parent).expanduser().resolve()
     if not start_iter:
         raise ValueError("a run with a parent needs start_iter: the step at which it branches off")

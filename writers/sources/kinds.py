@@ -82,9 +82,11 @@ class Folder:
         """In ``previous``. The start that has moved them may have no files of its own yet."""
         if "previous" not in self.folders:
             return False
+        if self.is_run():
+            return True
         previous = self.child("previous")
         is_numbered = all(name.isdecimal() or name.startswith(".") for name in previous.folders)
-        return self.is_run() or (is_numbered and not (previous.failure or previous.is_run()))
+        return is_numbered and not (previous.failure or previous.is_run())
 
     @cached_property
     def log(self) -> Log | None:
