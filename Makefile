@@ -11,12 +11,8 @@ D2 ?= .venv-detectron2
 conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on the PATH)) \
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
-FAULT_TESTS := tests/core/test_every_fault.py tests/core/test_histories.py tests/record/test_kills.py
-TRAINER_TESTS := tests/ranks tests/cli/test_train.py tests/events/test_pytorch.py \
-	$(wildcard tests/integrations/test_*.py)
-LIBRARY_TESTS := tests/backends tests/config tests/events tests/frontends tests/reading \
-	tests/test_promises.py $(wildcard tests/integrations/test_*.py)
-NOT_IN_TEST := tests/integrations/detectron2 tests/page tests/services $(FAULT_TESTS)
+SLOW := browser or faults or services
+PYTEST := -m pytest -n 3
 
 # The linter and the type checker of the page's JavaScript.
 PAGE_TOOLS ?= .venv-page
@@ -27,27 +23,30 @@ FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.tom
 # What those releases need, and don't ask for.
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1' 'opencv-python-headless<4.11'
 
-.PHONY: train test test-trainers test-faults test-services test-page lint lint-page \
-	train-detectron2 test-detectron2 test-package test-lowest test-lowest-libraries benchmark
+.PHONY: train test test-commands test-trainers test-faults test-services test-page lint lint-page \
+	train-detectron2 test-detectron2 test-package test-lowest test-lowest-libraries benchmark docs
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) $(TRAINER_TESTS:%=--ignore %) $(ARGS)
+	$(BIN)/python $(PYTEST) -m 'not ($(SLOW) or trainers or commands)' $(ARGS)
+
+test-commands: $(VENV)/.installed-dev
+	$(BIN)/python $(PYTEST) -m 'commands and not trainers' $(ARGS)
 
 test-trainers: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(TRAINER_TESTS) $(ARGS)
+	$(BIN)/python $(PYTEST) -m trainers $(ARGS)
 
 test-faults: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(FAULT_TESTS) $(ARGS)
+	$(BIN)/python $(PYTEST) -m faults $(ARGS)
 
 test-services: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 3 tests/services $(ARGS)
+	$(BIN)/python $(PYTEST) -m services $(ARGS)
 
 # It needs chromium on the PATH.
 test-page: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 tests/page $(ARGS)
+	$(BIN)/python $(PYTEST) -m browser $(ARGS)
 
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
@@ -55,13 +54,16 @@ train-detectron2: $(D2)/.installed
 		TEST.EVAL_PERIOD 100 VIS_PERIOD 100 $(ARGS)
 
 test-detectron2: $(D2)/.installed
-	$(D2)/bin/python -m pytest -n 2 tests/integrations/detectron2 $(ARGS)
+	$(D2)/bin/python $(PYTEST) tests/detectron2 $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python tools/api_reference.py
 
 lint-page: $(PAGE_TOOLS)/bin/tsc
 	$(PAGE_TOOLS)/bin/biome ci
@@ -71,11 +73,11 @@ test-package:
 	tools/check_package.sh
 
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/python -m pytest -n 2 $(NOT_IN_TEST:%=--ignore %) --ignore tests/test_docs.py $(ARGS)
+	$(LOWEST)/bin/python $(PYTEST) -m 'not ($(SLOW))' --ignore tests/test_docs.py --ignore tests/launch/test_scripts.py $(ARGS)
 	$(LOWEST)/bin/python -m pytest -n 3 tests/services/test_*_server.py $(ARGS)
 
 test-lowest-libraries: $(LOWEST)/.installed
-	$(LOWEST)/bin/python -m pytest -n 2 $(LIBRARY_TESTS) $(ARGS)
+	$(LOWEST)/bin/python $(PYTEST) -m 'libraries and not trainers' $(ARGS)
 
 benchmark: $(D2)/.installed
 	$(D2)/bin/python -m pip install --quiet mmengine playwright
@@ -112,7 +114,7 @@ $(LOWEST)/bin/python:
 		'py$(filter torch==%,$(FLOORS))=cpu*' '$(filter numpy==%,$(FLOORS))'
 
 $(LOWEST)/.installed: $(LOWEST)/bin/python pyproject.toml
-	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core mmengine-lite playwright $(OF_THEIR_TIME)
+	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core ipykernel mmengine-lite optuna playwright $(OF_THEIR_TIME)
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable > $(LOWEST)/before.txt
 	$(LOWEST)/bin/python -m pip install --quiet --editable '.[lightning,mlflow,transformers]'
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable | diff $(LOWEST)/before.txt -

@@ -9,8 +9,8 @@ SOLVER:
   BASE_LR: 0.005
 TEST:
   EVAL_PERIOD: 100
-WANDB:
-  PROJECT: digits
+# To log to W&B too:
+# WANDB: {PROJECT: digits}
 WRITERS:
   MONITORS:
     ALERTS: true

@@ -6,7 +6,7 @@ from detectron2.model_zoo import get_config
 from fvcore.common.param_scheduler import LinearParamScheduler
 
 writers = {"monitors": {"prediction_period": 20, "prediction_images": 2}}
-wandb = {"project": "shapes"}
+# To log to W&B too: wandb = {"project": "shapes"}
 
 train = get_config("common/train.py").train
 train.update(output_dir="output/shapes_lazy", device="cpu", seed=1)

@@ -5,8 +5,8 @@ SEED: 1
 VIS_PERIOD: 5
 WRITERS:
   MONITORS: {PREDICTION_PERIOD: 10, PREDICTION_IMAGES: 3}
-WANDB:
-  PROJECT: shapes
+# To log to W&B too:
+# WANDB: {PROJECT: shapes}
 DATASETS:
   TRAIN: [shapes_train]
   TEST: [shapes_val]

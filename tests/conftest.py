@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.servers import free_port
+from writers.delivery.follower import Follower
 from writers.run import exits
 
 settings.register_profile(
@@ -37,10 +38,24 @@ def _close_what_is_left():
         run.finish()
 
 
-def _messages(name, level):
+@pytest.fixture(autouse=True)
+def _on_threads(monkeypatch):
+    """Faults are injected into this process. Those that a test starts have their helpers."""
+    monkeypatch.setattr("writers.delivery.hosted.Hosted.open", Follower.open)
+
+
+@pytest.fixture(autouse=True)
+def _outside_the_repository(request, tmp_path_factory, monkeypatch):
+    """Each of these tests opens hundreds of runs, and each run would ask git for its diff."""
+    if request.node.get_closest_marker("faults"):
+        monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
+def _messages(name, level, other=None):
     messages, logger = [], logging.getLogger(name)
     handler = logging.Handler(level)
     handler.emit = lambda record: messages.append(record.getMessage())
+    handler.addFilter(lambda record: record.name != other)
     logger.addHandler(handler)
     yield messages
     logger.removeHandler(handler)
@@ -48,8 +63,14 @@ def _messages(name, level):
 
 @pytest.fixture
 def warnings():
-    """The library's warnings so far."""
-    yield from _messages("writers", logging.WARNING)
+    """The library's warnings so far, less those that `hidings` has."""
+    yield from _messages("writers", logging.WARNING, "writers.resume")
+
+
+@pytest.fixture
+def hidings():
+    """What resumes have said of the values that they hide."""
+    yield from _messages("writers.resume", logging.WARNING)
 
 
 @pytest.fixture
@@ -61,4 +82,10 @@ def printed(caplog):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("writers.pipeline.retry._FIRST_DELAY_S", 0.001)
+    monkeypatch.setattr("writers.delivery.retry._FIRST_DELAY_S", 0.001)
+
+
+@pytest.fixture
+def asks_for_wandb(monkeypatch):
+    """Runs that name no back ends log to W&B too, also in the processes that the test starts."""
+    monkeypatch.setenv("WANDB_PROJECT", "tests")

@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and it has every key and name."""
 
 import re
+import runpy
 import shlex
 
 import pytest
@@ -9,7 +10,7 @@ import writers
 from tests.support.processes import ROOT, run_python
 from writers.config.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CHANGELOG.md"]
 MANUAL = "".join(page.read_text() for page in PAGES)
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{number}")
@@ -21,6 +22,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.commands
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 def test_an_example_runs(tmp_path, language, code):
     if language == "python":
@@ -49,3 +51,9 @@ def test_every_config_key_and_public_name_is_in_the_manual():
     keys = re.findall(r"^ *(\w+):", writers.get_cfg().dump(), re.M)
     names = [*writers.__all__, *writers.engine.__all__, *writers.frontends.__all__]
     assert [word for word in keys + names if not re.search(rf"\b{word}\b", MANUAL)] == []
+
+
+def test_the_api_page_is_what_the_docstrings_say():
+    """If not, run `make docs`."""
+    tool = runpy.run_path(str(ROOT / "tools/api_reference.py"))
+    assert tool["page"]() == tool["PAGE"].read_text()

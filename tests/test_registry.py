@@ -1,18 +1,17 @@
 from tests.support.processes import ROOT, run_code
 
 PLUGIN = """
-from writers import BackgroundWriter, BaseRule
+from writers import Backend, BaseRule
 
 class Shout(BaseRule):
     def __call__(self, name):
         return name.upper()
 
-class PrintWriter(BackgroundWriter):
-    def __init__(self, output_dir, greeting, **options):
+class PrintWriter(Backend):
+    def __init__(self, output_dir, greeting):
         self.words = greeting, output_dir
-        super().__init__(**options)
 
-    def write_batch(self, batch):
+    def write(self, batch):
         print(*self.words, batch.scalars)
 """
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env python
 """Measures this library beside detectron2, mmengine, SummaryWriter and wandb.log, in one run.
 
-``make benchmark`` sets it up. Each measurement has a process of its own. docs/performance.md says
-what each row means.
+``make benchmark`` sets it up. Each measurement has a process of its own. The manual's page on
+performance says what each row means.
 """
 
 import argparse
@@ -19,7 +19,13 @@ from typing import Any
 Result = dict[str, float]
 
 
-def measure(function: str, repeats: int = 1, folder: str | None = None, **arguments: Any) -> Result:
+def measure(
+    function: str,
+    repeats: int = 1,
+    folder: str | None = None,
+    is_launched: Any = False,
+    **arguments: Any,
+) -> Result:
     """The median of each figure over `repeats` processes."""
     results = []
     for _ in range(repeats):
@@ -27,6 +33,8 @@ def measure(function: str, repeats: int = 1, folder: str | None = None, **argume
             job = json.dumps([function, folder or scratch, arguments, f"{scratch}/result"])
             quiet = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
             command = [sys.executable, __file__, "--job", job]
+            if is_launched:
+                command = [sys.executable, "-m", "writers.cli", "run", "--", *command]
             if subprocess.call(command, env=os.environ | quiet, stdout=log, stderr=log):
                 log.seek(0)
                 sys.exit(f"{function} failed:\n{log.read()}")
@@ -68,13 +76,15 @@ def real_step() -> None:
         verdict = "met" if value <= floor else "MISSED"
         print(f"  {work}: {value:.1%}{error}; floor {floor:.1%} {verdict}", flush=True)
 
-    ours = measure("real_step.step", library="ours", pairs=60)
-    print(f"a real step of {duration(ours['bare'])}, as shares of that time")
-    share("wall time over no logging", ours["wall"] - 1, 0.05, f" ± {ours['error']:.1%}")
-    share("in logging calls", ours["calls"], 0.025)
-    share("CPU of our other threads", ours["threads"], 0.1)
-    print(f"  the training thread not running: {ours['waits']:.1%}")
-    print(f"  CPU of W&B's own process: {ours['children']:.1%}")
+    ways = [("ours", False, 0.05), ("ours", True, 0.03), ("threads", False, 0.05)]
+    for library, is_launched, floor in ways * 3:  # in turns
+        ours = measure("real_step.step", is_launched=is_launched, library=library, pairs=30)
+        print(f"a real step of {duration(ours['bare'])}: {library}{', launched' * is_launched}")
+        share("wall time over no logging", ours["wall"] - 1, floor, f" ± {ours['error']:.1%}")
+        share("in logging calls", ours["calls"], 0.025)
+        share("CPU of the training process's other threads", ours["threads"], 0.1)
+        print(f"  CPU of the training process, over no logging: {ours['cpu'] - 1:+.1%}")
+        print(f"  CPU of its child processes: {ours['children']:.1%}")
     for library in ("detectron2", "SummaryWriter with wandb.log"):
         peer = measure("real_step.step", library=library, pairs=10)
         wall = f"{peer['wall'] - 1:+.1%} ± {peer['error']:.1%}"
@@ -84,8 +94,22 @@ def real_step() -> None:
     row("putting five tensors", "wall", ours, {"detectron2": peer}, 1)
 
 
+def launcher() -> None:
+    cost = measure("launcher.cost", 3)
+    print(f"writers run: a script starts {duration(cost['start'])} later; floor 300 ms")
+    print(
+        f"  and ends {duration(cost['end'])} later; its two processes hold {cost['memory']:.0f} MB"
+    )
+    print(f"  it takes {cost['rate']:.0f} MB of output a second", flush=True)
+
+
 def profile() -> None:
-    for library in ("no back end", "JSON, TensorBoard and the record", "W&B alone"):
+    for library in (
+        "no back end",
+        "the record alone",
+        "JSON, TensorBoard and the record",
+        "W&B alone",
+    ):
         part = measure("real_step.step", library=library, pairs=30)
         shares = ", ".join(f"{key} {part[key]:.1%}" for key in ("calls", "waits", "threads"))
         wall = f"{part['wall'] - 1:+.1%} ± {part['error']:.1%}"
@@ -113,7 +137,7 @@ def every_value() -> None:
     ours, peer = (
         measure("speed.every_value", library=name, steps=2000) for name in ("wandb", "wandb.log")
     )
-    row("every value to W&B, wall time", "wall", ours, {"wandb.log": peer})
+    row("every value to W&B, wall time", "wall", ours, {"wandb.log": peer}, 1)
     row("every value to W&B, training thread", "cpu", ours, {"wandb.log": peer})
 
 
@@ -165,6 +189,19 @@ def long_runs() -> None:
     print(f"detectron2, 1,000,000 steps: memory {theirs:+.0f} MB")
 
 
+def faults() -> None:
+    lost = measure("scale.kill_loss", kills=30)
+    print(
+        f"lost at 30 kills: {duration(lost['median'])} as a rule, {duration(lost['most'])} at most"
+    )
+    run = measure("scale.stalled", steps=1_000_000)
+    print(
+        f"a back end that stalls for 1,000,000 steps: memory {run['growth']:+.0f} MB; it has "
+        f"caught up after {duration(run['wall'])}, and lacks {run['missing']:.0f} values",
+        flush=True,
+    )
+
+
 def memory() -> None:
     for backends, period, steps, has_media in [
         ("json", 1, 40_000, False),
@@ -204,8 +241,8 @@ def sweeps() -> None:
             f"bytes a value: {size['record']:.1f} in the record, {size['index']:.1f} in its index"
         )
         peer = {"TensorBoard's loader": measure("sweeps.tensorboard", 3, folder)}
-        row("one metric of 100 runs", "wall", measure("sweeps.one_metric", 3, folder), peer, 10)
-        row("writers runs", "wall", measure("sweeps.command", 3, folder), peer, 10)
+        row("one metric of 100 runs", "wall", measure("sweeps.one_metric", 5, folder), peer, 30)
+        row("writers runs", "wall", measure("sweeps.command", 5, folder), peer, 30)
         first = measure("viewer.first_curves", 3, folder)
         row("writers view, to the first curves", "wall", first, peer, 4)
 
@@ -250,8 +287,8 @@ def alerts() -> None:
 
 
 def main() -> None:
-    speed = (real_step, profile, step, scalars, every_value, media, imports, ranks)
-    scale = (reading, sweeps, sweep_sizes, viewer, long_runs, memory, odd_loads)
+    speed = (real_step, profile, launcher, step, scalars, every_value, media, imports, ranks)
+    scale = (reading, sweeps, sweep_sizes, viewer, long_runs, faults, memory, odd_loads)
     parts = {part.__name__: part for part in (*speed, *scale, alerts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from writers import engine as engine
     from writers import frontends as frontends
-    from writers.analysis.read import read_run, read_runs
-    from writers.compat.background import BackgroundWriter
-    from writers.compat.printer import CommonMetricPrinter
-    from writers.compat.writer import EventWriter
-    from writers.compat.writers import (
+    from writers.adapters.patching import patch
+    from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
+    from writers.delivery.backend import Backend
+    from writers.detectron2.printer import CommonMetricPrinter
+    from writers.detectron2.writer import EventWriter
+    from writers.detectron2.writers import (
         JSONWriter,
         MLflowWriter,
         RecordWriter,
@@ -18,18 +19,17 @@ if TYPE_CHECKING:
         TensorboardXWriter,
         WandbWriter,
     )
-    from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
-    from writers.config.open_run import open_run
     from writers.events.current import get_event_storage, has_event_storage
     from writers.events.storage import EventStorage
-    from writers.pipeline.backend import Backend
+    from writers.read.api import read_run, read_runs
     from writers.rules import BaseRule, Drop, Glob, IsIn, Prefix, Regex, Replace, Suffix
+    from writers.run.open_run import open_run
+    from writers.viewer.notebook import view
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Backend",
-    "BackgroundWriter",
     "BaseRule",
     "CommonMetricPrinter",
     "Drop",
@@ -53,25 +53,28 @@ __all__ = [
     "get_event_storage",
     "has_event_storage",
     "open_run",
+    "patch",
     "read_run",
     "read_runs",
     "setup_wandb",
+    "view",
 ]
 
 
 # Each is imported at its first use, so that a program loads only what it needs.
 _MODULES = {
-    "analysis.read": "read_run read_runs",
-    "compat.background": "BackgroundWriter",
-    "compat.printer": "CommonMetricPrinter",
-    "compat.writer": "EventWriter",
-    "compat.writers": "JSONWriter MLflowWriter RecordWriter TensorboardWriter TensorboardXWriter "
-    "WandbWriter",
+    "adapters.patching": "patch",
+    "viewer.notebook": "view",
+    "read.api": "read_run read_runs",
+    "detectron2.printer": "CommonMetricPrinter",
+    "detectron2.writer": "EventWriter",
+    "detectron2.writers": "JSONWriter MLflowWriter RecordWriter TensorboardWriter "
+    "TensorboardXWriter WandbWriter",
     "config": "add_writers_config build_writers get_cfg setup_wandb",
-    "config.open_run": "open_run",
+    "run.open_run": "open_run",
     "events.current": "get_event_storage has_event_storage",
     "events.storage": "EventStorage",
-    "pipeline.backend": "Backend",
+    "delivery.backend": "Backend",
     "rules": "BaseRule Drop Glob IsIn Prefix Regex Replace Suffix",
 }
 _LATER = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -22,6 +22,14 @@ def one_of(setting: str, value: object, choices: Iterable[str]) -> str:
     return str(value)
 
 
+def check_tags(tags: Iterable[str] | str) -> list[str]:
+    listed = [tags] if isinstance(tags, str) else list(tags)
+    for tag in listed:
+        if not (isinstance(tag, str) and tag.strip()) or "," in tag:
+            raise ValueError(f"a tag must be text with no comma, not {tag!r}")
+    return [tag.strip() for tag in listed]
+
+
 def suggest(value: object, choices: Iterable[str]) -> str:
     valid = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(str(value).lower(), valid, n=1):

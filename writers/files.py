@@ -5,7 +5,8 @@ import fnmatch
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -25,9 +26,12 @@ _FULL = _codes("ENOSPC EDQUOT")
 _PASSING = _codes("ESTALE EIO EAGAIN EBUSY ETIMEDOUT ENOTCONN ECONNABORTED ECONNRESET ESHUTDOWN")
 _PASSING |= _codes("EHOSTDOWN EHOSTUNREACH ENETDOWN ENETUNREACH EREMOTEIO EMFILE ENFILE")
 _UNSUPPORTED = _codes("EINVAL ENOTSUP EOPNOTSUPP ENOSYS")
-_NO_RENAME = _UNSUPPORTED | _codes("EPERM EXDEV EEXIST")
+_NO_RENAME = _UNSUPPORTED | _codes(
+    "EPERM EXDEV EEXIST EACCES"
+)  # the last: Windows, beside a reader
 _PATIENCE_S = 15.0
 _CHECK_EVERY_S = 1.0
+_FINGERPRINT_BYTES = 4096
 
 
 def patiently(action: Callable[[], T]) -> T:
@@ -116,6 +120,10 @@ class AppendFile:
         self._drop_handle()
         with suppress(Exception):
             self.prepare()
+
+    def clear(self) -> None:
+        self.prepare().truncate(0)
+        self.size = 0
 
     def sync(self) -> None:
         self._next_check = 0.0
@@ -235,23 +243,24 @@ def _copy(source: PathLike, target: PathLike) -> None:
 Edit = tuple[bytes, bytes, bytes]  # a piece of a file, what takes its place, and what is set aside
 
 
-def revise(path: Path, edits: Iterable[Edit], aside: Path) -> None:
-    """Apply edits that cover the whole file. One that needs no change is left untouched."""
+def revise(path: Path, edits: Iterable[Edit], aside: Path, start: int = 0) -> None:
+    """Apply edits that cover the file from `start` on. If none changes it, it is left untouched."""
     finish_replacing(path.resolve())
     with ExitStack() as stack:
-        draft, unchanged = None, 0
+        draft, removals, unchanged = None, None, start
         for original, kept, removed in edits:
             if draft is None and kept == original:
                 unchanged += len(original)
                 continue
             if draft is None:
                 draft = stack.enter_context(replacing(path.resolve()))
-                removals = stack.enter_context(open(aside, "ab"))  # closed before the swap
                 with open(path, "rb") as source:
                     while unchanged and (block := source.read(min(unchanged, 1 << 20))):
                         unchanged -= draft.write(block)
             draft.write(kept)
-            removals.write(removed)
+            if removed:  # the file is closed before the swap
+                removals = removals or stack.enter_context(open(aside, "ab"))
+                removals.write(removed)
 
 
 def is_url(path: object) -> bool:
@@ -267,3 +276,23 @@ def writable_folder(path: PathLike) -> Path:
     if os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write to the folder {folder}")
     return folder
+
+
+def fingerprint(file: IO[bytes], end: int) -> int:
+    """Of a file up to `end`, by its last bytes there. It tells whether it has been rewritten."""
+    start = file.seek(max(end - _FINGERPRINT_BYTES, 0))
+    return zlib.crc32(file.read(end - start))
+
+
+def end_of(path: Path) -> list[int]:
+    """A file's size and fingerprint, for `goes_on_from`."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return [size := file.seek(0, os.SEEK_END), fingerprint(file, size)]
+    return [0, 0]
+
+
+def goes_on_from(path: Path, end: Sequence[int]) -> bool:
+    """Whether a file has only been appended to since `end_of`."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.seek(0, os.SEEK_END) >= end[0] and fingerprint(file, end[0]) == end[1]
+    return not end[0]

@@ -90,3 +90,8 @@ def in_forked_children(reset: Callable[[], None]) -> None:
 
 
 in_forked_children(_reset_in_child)
+
+
+def is_our_thread() -> bool:
+    """As opposed to one of the user's."""
+    return threading.current_thread().name.startswith("writers-")

@@ -2,6 +2,8 @@
 
 import logging
 
+from writers.masking import mask_text
+
 logger = logging.getLogger("writers")
 
 
@@ -18,4 +20,4 @@ class Notices:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {mask_text(str(error))}"

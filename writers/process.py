@@ -3,17 +3,36 @@
 import atexit
 import os
 import sys
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
+
+from writers import internals
+
+LAUNCH = "WRITERS_LAUNCH"  # the variable with the folder in which `writers run` is told things
 
 _exit_handlers: set[Callable[[], None]] = set()
 early_exit_handlers: set[Callable[[], None]] = set()
 
 
+_is_alone = ContextVar("writers_is_alone", default=False)
+
+
+@contextmanager
+def acting_alone() -> Iterator[None]:
+    """In the block this process counts as rank 0, for a logger that writes on every rank."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
+
+
 def get_rank() -> int:
     """From torch.distributed or, before that is set up, from torchrun's variables."""
+    if _is_alone.get():
+        return 0
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank()
@@ -26,6 +45,20 @@ def get_world_size() -> int:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_world_size()
     return 1
+
+
+def own_python(
+    module: str, words: Iterable[object] = (), variables: Mapping[str, str] = os.environ
+) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment for the `main` of a module of ours, in a new process.
+
+    It finds what this process finds, and is no part of a command that was launched.
+    """
+    paths = [*map(os.path.abspath, sys.path), os.path.dirname(os.path.dirname(__file__))]
+    code = "import os, sys; sys.path[:] = os.environ.pop('WRITERS_PATH').split(os.pathsep)"
+    command = [sys.executable, "-c", f"{code}; import {module} as m; m.main()", *map(str, words)]
+    kept = {name: value for name, value in variables.items() if name != LAUNCH}
+    return command, kept | {"WRITERS_PATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
 
 
 def run_first_at_exit(*handlers: Callable[[], None]) -> None:
@@ -48,7 +81,7 @@ def needs_thread_pools_at_exit() -> None:
     import concurrent.futures.thread  # noqa: F401  Its own handler must be the older one
 
     with suppress(RuntimeError):  # the exit has begun
-        threading._register_atexit(_run_early_exit_handlers)  # type: ignore[attr-defined]  # noqa: SLF001
+        internals.before_threads_are_joined(_run_early_exit_handlers)
 
 
 def _run_early_exit_handlers() -> None:

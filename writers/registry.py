@@ -10,7 +10,7 @@ from typing import Any
 
 from fvcore.common.registry import Registry
 
-from writers.pipeline.backend import Backend
+from writers.delivery.backend import Backend
 
 __all__ = ["BACKEND_REGISTRY", "RULE_REGISTRY"]
 

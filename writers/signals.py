@@ -24,8 +24,8 @@ def _numbers(names: str) -> list[int]:
 # With no handler of the user's, only these are caught. Lightning, for one, leaves out its own
 # requeue handler if it finds that SIGUSR1 has any.
 _FATAL = _numbers("SIGTERM SIGHUP SIGINT")
-_ENDING = _FATAL + _numbers("SIGUSR1 SIGUSR2 SIGQUIT SIGXCPU")  # what schedulers send
-_WRAPPED = _ENDING + _numbers("SIGALRM")
+ENDING = _FATAL + _numbers("SIGUSR1 SIGUSR2 SIGQUIT SIGXCPU")  # what schedulers send
+_WRAPPED = ENDING + _numbers("SIGALRM")
 
 _GUARD_EVERY_S = 0.02
 
@@ -46,7 +46,7 @@ class _Wrapper:
         # A later handler that calls this one would not have called the default.
         dies = self.previous is signal.SIG_DFL and signal.getsignal(number) is self
         try:
-            is_ending = number in _ENDING and self.previous is not signal.default_int_handler
+            is_ending = number in ENDING and self.previous is not signal.default_int_handler
             if is_ending and (listener := _State.listener):
                 listener(number, dies)
         finally:

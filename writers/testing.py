@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from writers.config.open_run import open_run
+from writers.delivery.backend import Backend
 from writers.events.storage import EventStorage
-from writers.pipeline.backend import Backend
+from writers.run.open_run import open_run
 
 __all__ = ["check_backend"]
 

@@ -12,6 +12,8 @@ from tests.support.backends import BACKENDS
 from tests.support.versions import needs_a_prompt_wandb
 from writers import Drop, EventStorage, Glob, IsIn, Prefix, WandbWriter
 
+pytestmark = pytest.mark.libraries
+
 every_backend = pytest.mark.parametrize("backend", BACKENDS.values(), ids=BACKENDS)
 DASHBOARDS = {name: backend for name, backend in BACKENDS.items() if backend.has_media}
 every_dashboard = pytest.mark.parametrize("backend", DASHBOARDS.values(), ids=DASHBOARDS)

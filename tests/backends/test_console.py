@@ -1,5 +1,9 @@
+import pytest
+
 from tests.support.processes import run_code
 from writers import CommonMetricPrinter, EventStorage
+
+pytestmark = pytest.mark.libraries
 
 
 def test_the_line_is_detectron2s(printed):

@@ -1,7 +1,11 @@
 import math
 
+import pytest
+
 from tests.support.readers import json_rows
 from writers import EventStorage, JSONWriter
+
+pytestmark = pytest.mark.libraries
 
 
 def test_the_bytes_of_a_line(tmp_path):

@@ -21,6 +21,8 @@ from tests.support.writers import Collector
 from writers import EventStorage, WandbWriter, open_run, read_run
 from writers.cli.main import main
 
+pytestmark = pytest.mark.libraries
+
 TEXT = "<script>x</script> __init__\n```\n*é*"
 SAMPLES = np.linspace(-1, 1, 50)
 RULES = {"WRITERS": {"RULES": [{"when": {"IsIn": "scope/"}, "then": {"Replace": ["scope", "a"]}}]}}

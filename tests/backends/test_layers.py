@@ -9,6 +9,8 @@ from tests.support.layers import recorded_layers, wandb_layers
 from tests.support.readers import read_tensorboard
 from writers import EventStorage, open_run
 
+pytestmark = pytest.mark.libraries
+
 BLACK = np.zeros((3, 8, 8), np.uint8)
 BACKENDS = ["tensorboard", "wandb", "record"]
 TOP = np.arange(64).reshape(1, 8, 8) < 32

@@ -7,6 +7,8 @@ from tests.support.readers import mlflow_run, mlflow_store, read_json, read_mlfl
 from writers import EventStorage, MLflowWriter, open_run
 from writers.cli.main import main
 
+pytestmark = pytest.mark.libraries
+
 
 @pytest.fixture
 def store(monkeypatch):

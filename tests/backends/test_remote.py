@@ -4,6 +4,8 @@ import pytest
 from tests.support.readers import json_rows, read_json, read_tensorboard
 from writers import JSONWriter, open_run
 
+pytestmark = pytest.mark.libraries
+
 
 def train(folder, url, start, stop):
     cfg = {"WRITERS": {"JSON": {"URL": url}, "TENSORBOARD": {"URL": url, "SPLIT": True}}}

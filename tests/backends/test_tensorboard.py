@@ -8,6 +8,8 @@ from tests.support.readers import read_tensorboard
 from tests.support.servers import TensorBoard
 from writers import EventStorage, TensorboardWriter, open_run
 
+pytestmark = pytest.mark.libraries
+
 
 @pytest.mark.parametrize("split", [("train", "val"), True])
 def test_split_puts_both_losses_on_one_chart(tmp_path, split):
@@ -59,10 +61,10 @@ def test_a_late_value_and_a_shared_name_upset_no_server(tmp_path, fast, warnings
             writer.write()
     with TensorBoard(tmp_path, fast) as server:
         shown = server.read(lambda shown: 30 in shown.steps("x"))
-    assert shown.series("x") == [(10, 10), (20, 20), (30, 30)]
+    assert shown.series("x") == [(10, 10), (15, 15), (20, 20), (30, 30)]
     assert list(shown.histograms) == [("x_2", 10)]
     assert shown.images["two", 0][0, :, 0].tolist() == [0, 0, 255, 255]
-    assert "'x' at step 15" in warnings[-1]
+    assert not any("deliver" in line for line in warnings)
 
 
 @pytest.mark.parametrize("share", [0, 0.02, 0.1, 0.5, 0.99])

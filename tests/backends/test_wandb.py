@@ -6,8 +6,11 @@ import wandb
 
 from tests.support.processes import run_code
 from tests.support.readers import read_wandb, wandb_runs
-from tests.support.versions import needs
+from tests.support.versions import needs, needs_several_wandb_runs
 from writers import EventStorage, WandbWriter, get_cfg, open_run, setup_wandb
+from writers.backends.wandb.backend import WandbBackend
+
+pytestmark = pytest.mark.libraries
 
 
 def test_the_default_rules_group_losses(tmp_path):
@@ -190,3 +193,14 @@ def test_our_rows_cost_the_user_no_row_and_split_no_step(tmp_path, is_ours):
     rows = wandb_runs(tmp_path)[0].rows
     assert [(row["a"], row["b"]) for row in rows if "a" in row] == [(n, n) for n in range(12)]
     assert [row["x"] for row in rows if "x" in row] == [0, 1, 2] and rows[-1]["_step"] == 20
+
+
+@needs_several_wandb_runs
+def test_a_run_that_is_finishing_is_not_joined(tmp_path, monkeypatch):
+    first, second = (WandbBackend(dir=tmp_path / name) for name in "ab")
+    first.open(False)
+    finish = first.run.finish
+    monkeypatch.setattr(first.run, "finish", lambda **how: (second.open(False), finish(**how)))
+    first.close(False)
+    assert second.run.id != first.run.id
+    second.close(False)

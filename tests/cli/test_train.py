@@ -5,6 +5,8 @@ from tests.support.readers import assert_dashboards_agree, read_json, wandb_runs
 from tests.support.servers import TensorBoard
 from tests.support.wandb_server import WandbServer
 
+pytestmark = [pytest.mark.trainers, pytest.mark.usefixtures("asks_for_wandb")]
+
 
 def test_the_digits_job_learns_and_every_back_end_agrees(tmp_path):
     config = ROOT / "configs/digits.yaml"

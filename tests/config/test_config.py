@@ -8,6 +8,8 @@ from writers import add_writers_config, build_writers, engine, get_cfg
 from writers.checks import ConfigError
 from writers.config.settings import Settings
 
+pytestmark = pytest.mark.libraries
+
 
 def load(tmp_path, given):
     cfg = get_cfg()

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, TRAIN_NET, wait_until
 from tests.support.readers import read_tensorboard, wandb_runs
 from tests.support.training import make_trainer
 from writers import build_writers, engine, get_event_storage, read_run
-from writers.engine.monitors.alerts import Spikes
+from writers.run.alerts import Spikes
 
 
 def train(trainer, folder, steps, monitors, backends=("record",), val_loader=None, hooks=()):

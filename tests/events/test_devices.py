@@ -1,6 +1,7 @@
 """Nothing waits for a device: shown on a CPU with tensors that refuse to be read, and on CUDA."""
 
 import math
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +15,11 @@ from tests.support.readers import read_json, read_tensorboard
 from tests.support.training import Line, make_trainer
 from tests.support.writers import Collector
 from writers import EventStorage, engine, open_run
+from writers.events.cuda_graphs import beside_any_capture
 from writers.events.media.bins import Bins
+from writers.events.snapshots import Snapshot
+
+pytestmark = pytest.mark.libraries
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -132,3 +137,48 @@ def test_a_nan_on_the_device_reaches_no_checkpoint(tmp_path, device, period):
     with pytest.raises(FloatingPointError, match="iteration=7"):
         trainer.train(0, 8)
     assert [path.name for path in tmp_path.glob("*.pth")] == ["model_0000003.pth"] * (period == 4)
+
+
+def test_our_threads_make_their_calls_on_the_tensors_own_device(monkeypatch):
+    chosen = []
+    monkeypatch.setattr("torch.cuda.set_device", chosen.append)
+
+    def call(index):
+        with beside_any_capture(torch.device("cuda", index)):
+            pass
+
+    call(1)
+    (thread := threading.Thread(target=call, args=[3], name="writers-any")).start()
+    thread.join()
+    assert chosen == [torch.device("cuda", 3)]
+
+
+def test_no_other_thread_touches_a_tensor_on_mps(tmp_path):
+    threads = set()
+
+    class OnMPS(torch.Tensor):
+        device = torch.device("mps")
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            threads.add(threading.current_thread())
+            result = super().__torch_function__(function, types, args, kwargs or {})
+            return result.as_subclass(torch.Tensor) if function.__name__ == "cpu" else result
+
+    values = torch.arange(4.0).as_subclass(OnMPS)
+    with open_run(tmp_path, ["tensorboard", "record"]) as run:
+        run.put_scalars(a=values[1], b=values[2])
+        run.put_histogram("histogram", values)
+        run.put_image("image", values.reshape(2, 2) / 4)
+    shown = read_tensorboard(tmp_path)
+    assert (len(shown.scalars), len(shown.histograms), len(shown.images)) == (2, 1, 1)
+    assert threads == {threading.main_thread()}
+
+
+@needs_gpu
+def test_a_value_of_a_side_stream_is_read_after_that_streams_work():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        value = torch.zeros(1, device="cuda")
+        torch.ones(8192, 8192, device="cuda").matrix_power(64)  # keeps the stream busy
+        snapshot = Snapshot(value.add_(7))
+    assert snapshot.number() == 7

@@ -12,6 +12,8 @@ from hypothesis.extra.numpy import arrays
 
 from writers.events.media import bins, png
 
+pytestmark = pytest.mark.libraries
+
 
 @settings(max_examples=150)
 @given(

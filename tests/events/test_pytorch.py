@@ -21,6 +21,8 @@ from writers.engine.losses import put_losses
 from writers.events import cuda_graphs
 from writers.events.media.bins import Bins
 
+pytestmark = [pytest.mark.trainers, pytest.mark.libraries]
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 PUTS = [
@@ -148,6 +150,7 @@ def test_only_our_threads_leave_the_usual_capture_mode_and_they_return_to_it(mon
         seen[threading.current_thread().name] = within, getattr(state, "mode", 0)
 
     monkeypatch.setattr(cuda_graphs, "_exchange_mode", lambda: exchange)
+    monkeypatch.setattr(torch.cuda, "set_device", bool)
     for name in ("writers-JSONWriter", "training"):
         (thread := threading.Thread(target=use_the_device, name=name)).start()
         thread.join()

@@ -14,6 +14,8 @@ from tests.support.writers import Collector
 from writers import EventStorage, get_event_storage, has_event_storage
 from writers.events.storage import buffer_of
 
+pytestmark = pytest.mark.libraries
+
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=40), st.integers(1, 12))
 def test_history_has_the_numbers_of_fvcores(values, window):
@@ -74,7 +76,7 @@ def test_any_single_number_is_a_scalar(value):
         (lambda s: s.put_scalar("x", torch.ones(2, 3)), r"scalar 'x': .* shape \(2, 3\)"),
         (lambda s: s.put_scalar("x", torch.tensor(1j)), "scalar 'x': needs real numbers"),
         (lambda s: s.put_scalar("x", 1.0, weight=-1), "scalar 'x': its weight"),
-        (lambda s: s.put_scalar("x", 1.0, cur_iter="a"), "an iteration must be"),
+        (lambda s: s.put_scalar("x", 1.0, cur_iter="a"), "a step must be"),
         (lambda s: s.put_scalars(x=10**400), "scalar 'x': int too large"),
         (lambda s: s.put_scalars(fine=1, x=[1, 2]), "scalar 'x'"),
         (lambda s: s.put_scalars(x=1, smoothing_hint=False), "different smoothing_hint"),

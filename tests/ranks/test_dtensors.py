@@ -9,7 +9,7 @@ from tests.support.processes import run_ranks
 from tests.support.versions import needs_dtensor
 from writers import read_run
 
-pytestmark = needs_dtensor
+pytestmark = [pytest.mark.trainers, needs_dtensor]
 
 IMPORTS = """
         import json, torch

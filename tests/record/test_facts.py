@@ -4,12 +4,11 @@ import sys
 import time
 from pathlib import Path
 
-import pytest
 import yaml
 
 from tests.support.processes import run_python, wait_until
 from writers import open_run
-from writers.record.facts import mask_secrets, read_facts
+from writers.record.facts import read_facts
 
 SCRIPT = """
 import writers
@@ -54,28 +53,8 @@ def test_facts_whose_read_fails_for_a_moment_are_not_taken_for_missing(tmp_path,
 
 
 def test_a_live_attempt_gives_signs_of_life(tmp_path, monkeypatch):
-    monkeypatch.setattr("writers.pipeline.recorder.SIGN_OF_LIFE_S", 0)
+    monkeypatch.setattr("writers.delivery.recorder.SIGN_OF_LIFE_S", 0)
     with open_run(tmp_path, ["record"]):
         first = wait_until(lambda: read_facts(tmp_path, 0))
         wait_until(lambda: read_facts(tmp_path, 0)["alive"] > first["alive"])
     assert (first["status"], read_facts(tmp_path, 0)["status"]) == ("running", "finished")
-
-
-@pytest.mark.parametrize(
-    ("typed", "kept"),
-    [
-        ("--hf-token abc --lr 1", "--hf-token *** --lr 1"),
-        ("--password=abc db.PASSWORD=x", "--password=*** db.PASSWORD=***"),
-        ("WANDB.SETTINGS.API_KEY abc", "WANDB.SETTINGS.API_KEY ***"),
-        ('--settings {"api_key":"abc"}', '--settings {"api_key":"***"}'),
-        ("https://me:abc@example.com/a?token=abc&b=1", "https://***@example.com/a?token=***&b=1"),
-        ("--login hf_" + "a" * 30, "--login ***"),
-        (
-            "--tokenizer gpt2 --max-tokens 5 --monkey 1",
-            "--tokenizer gpt2 --max-tokens 5 --monkey 1",
-        ),
-        ("--use-auth --epochs 3", "--use-auth --epochs 3"),
-    ],
-)
-def test_tokens_and_passwords_are_masked(typed, kept):
-    assert " ".join(mask_secrets(typed.split())) == kept

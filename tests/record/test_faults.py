@@ -10,10 +10,8 @@ from tests.support.processes import run_code, start_code, wait_until
 from tests.support.readers import read_json, read_tensorboard, read_wandb, wandb_runs
 from tests.support.writers import Collector
 from writers import open_run, read_run
-from writers.compat.shell import binding_of
 from writers.events.storage import buffer_of
 from writers.record.append import AttemptFile
-from writers.run.run import Run
 
 BUSY_LOOP = """
     import itertools, os, signal, sys, time, writers
@@ -99,7 +97,9 @@ def test_a_disk_that_stays_full_leaves_whole_files_and_says_what_is_missing(tmp_
     )
     steps = read_json(tmp_path).steps("x")
     assert steps == list(range(len(steps))) and len(steps) > 10
-    assert list(read_run(tmp_path).scalars("x").step) == list(range(10)) and not warnings
+    assert list(read_run(tmp_path).scalars("x").step) == list(range(10))
+    (warning,) = warnings
+    assert "Attempt 0 lost its last 570 events, up to iteration 200" in warning
 
 
 def put_pictures(storage, count):
@@ -116,7 +116,7 @@ def test_a_hung_writer_catches_up_from_the_record(tmp_path, warnings):
         buffer_of(storage).limit_backlog(1)
         for _ in range(100):
             put_pictures(storage, 1)
-            assert binding_of(writer).worker.backlog.nbytes < 3 * 2**20
+            assert buffer_of(storage).tail.nbytes < 3 * 2**20
         writer.gate.set()
     assert [event.step for event in writer.media if event.data] == list(range(100))
     assert writer.scalars == [("x", step, step) for step in range(1, 100, 2)] and not warnings
@@ -134,7 +134,7 @@ def test_training_waits_for_a_healthy_record_that_is_far_behind(tmp_path, record
     with open_run(tmp_path, ["record"], 2, cfg={"WRITERS": {"MAX_BACKLOG_MB": 1}}) as storage:
         training = threading.Thread(target=put_pictures, args=(storage, 50))
         training.start()
-        wait_until(lambda: Run.of(storage).record.recorder.backlog.nbytes > 2**20)
+        wait_until(lambda: buffer_of(storage).tail.nbytes > 2**20)
         assert storage.iter < 20
         record_gate.set()
         training.join()
@@ -144,7 +144,7 @@ def test_training_waits_for_a_healthy_record_that_is_far_behind(tmp_path, record
 def test_a_hung_record_stops_neither_training_nor_a_checkpoint(
     tmp_path, record_gate, monkeypatch, warnings
 ):
-    monkeypatch.setattr("writers.pipeline.recorder._HUNG_AFTER_S", 0.05)
+    monkeypatch.setattr("writers.delivery.recording.HUNG_AFTER_S", 0.05)
     with open_run(tmp_path, ["record"], 2, cfg={"WRITERS": {"MAX_BACKLOG_MB": 1}}) as storage:
         put_pictures(storage, 50)
         assert not storage.flush(timeout=0.05)

@@ -12,9 +12,9 @@ from tests.support.processes import run_code
 from tests.support.readers import decode, read_json
 from writers import EventStorage, RecordWriter, open_run, read_run
 from writers.cli.main import main
+from writers.read.sources import open_source
 from writers.record import stream
 from writers.record.layout import RecordError
-from writers.sources import open_source
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/record-v1"
 
@@ -33,7 +33,7 @@ def file(tmp_path):
 
 
 def values(folder):
-    parts = [chunk.scalars() for _, chunk in open_source(folder).standing()]
+    parts = [chunk.scalars() for _, chunk, _ in open_source(folder).standing()]
     return [point for c in parts for point in zip(c.ids, c.steps, c.values, strict=True)]
 
 
@@ -101,8 +101,8 @@ def test_a_live_run_can_be_read(tmp_path):
 @pytest.mark.parametrize("use", [read_run, RecordWriter, lambda folder: train(folder, 2, 4)])
 def test_a_newer_version_is_refused(file, tmp_path, use):
     manifest = file.with_name("manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
-    with pytest.raises(RecordError, match=r"version 3.*Upgrade"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 4}))
+    with pytest.raises(RecordError, match=r"version 4.*Upgrade"):
         use(tmp_path)
 
 

@@ -49,17 +49,6 @@ def test_a_reader_decodes_only_the_stretch_that_lacks_a_segment(folder, monkeypa
     pd.testing.assert_frame_equal(read_run(folder).scalars(), whole)
 
 
-def test_a_record_that_is_behind_leaves_the_index_to_readers(tmp_path, monkeypatch):
-    monkeypatch.setattr("writers.record.index.SEGMENT_BATCHES", 2)
-    monkeypatch.setattr("writers.pipeline.recorder._BEHIND_BYTES", -1)
-    with open_run(tmp_path, ["record"]) as storage:
-        for step in range(8):
-            storage.log({"loss": step}, step=step)
-            storage.flush()
-        assert not list(tmp_path.glob("record/cache/*.index"))
-    assert list(read_run(tmp_path).scalars().value) == list(range(8))
-
-
 def test_a_live_run_is_read_only_where_it_is_new(tmp_path, monkeypatch):
     decoded, decode = [], stream.decode
     monkeypatch.setattr(stream, "decode", lambda all: (decoded.append(1) or b for b in decode(all)))

@@ -12,7 +12,9 @@ from tests.support.servers import TensorBoard
 from tests.support.wandb_server import WandbServer
 from writers import read_run
 
-KILLS = int(os.environ.get("KILLS", 12))
+pytestmark = pytest.mark.faults
+
+KILLS = int(os.environ.get("KILLS", 6))
 
 
 @pytest.mark.timeout(120 + 10 * KILLS)

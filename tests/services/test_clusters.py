@@ -14,6 +14,8 @@ from tests.support.processes import ROOT, run_code, start_code, wait_until
 from tests.support.readers import read_json, read_mlflow, read_tensorboard, read_wandb
 from writers import files, open_run, read_run
 
+pytestmark = pytest.mark.services
+
 NODE = """
 import errno, fcntl, os, socket, sys, time, writers, writers.record.lock as lock
 folder, host, start, lacks, then = sys.argv[1:]
@@ -114,6 +116,47 @@ def test_a_moved_folder_resumes_with_nothing_at_the_old_place(tmp_path):
         assert len(shown.images) == 4
 
 
+@pytest.mark.parametrize("in_one_process", [False, True])
+def test_a_copied_folder_resumes_with_mlflow_and_leaves_the_original_alone(
+    tmp_path, in_one_process
+):
+    code = """
+        import shutil, sys, numpy, writers
+        for folder, start in [("old", 0), ("new", 1)][int(sys.argv[1]) : int(sys.argv[2])]:
+            start and shutil.copytree("old", "new")
+            with writers.open_run(folder, ["mlflow", "record"], start_iter=start) as storage:
+                storage.put_image("image", numpy.eye(2))
+    """
+    for span in [(0, 2)] if in_one_process else [(0, 1), (1, 2)]:
+        run_code(code, *span, cwd=tmp_path)
+    assert [len(list(tmp_path.glob(f"{name}/mlflow-*/**/*.png"))) for name in ("old", "new")] == [
+        1,
+        2,
+    ]
+
+
+def test_a_job_that_has_been_replaced_writes_no_more(tmp_path):
+    go_on = """
+    while not os.path.exists(folder + "/wake"):
+        time.sleep(0.02)
+    for step in range(20, 40):
+        storage.put_scalar("x", -1, smoothing_hint=False)
+        storage.step()
+    assert not storage.flush()
+"""
+    first = start_code(NODE + go_on, tmp_path, "node1", 0, "local", "end")
+    wait_until(lambda: "running" in first.output and len(read_json(tmp_path).scalars) == 4)
+    first.process.send_signal(signal.SIGSTOP)
+    on_node(tmp_path, "node2", 20, "local").finish()
+    (tmp_path / "wake").touch()
+    first.process.send_signal(signal.SIGCONT)
+    assert "did not deliver its last 20 events" in first.finish()
+    assert list(read_run(tmp_path).scalars().value) == [0] * 20 + [20] * 20
+    for shown in (read_json(tmp_path), read_tensorboard(tmp_path)):
+        assert shown.series("x") == [(step, 20 * (step > 20)) for step in range(4, 40, 5)]
+    assert read_run(tmp_path).status == "finished"
+
+
 def test_the_slurm_example_is_signalled_checkpoints_and_requeues(tmp_path):
     (scontrol := tmp_path / "scontrol").write_text('#!/bin/sh\necho "$@" >> asked\n')
     scontrol.chmod(0o755)
@@ -207,5 +250,5 @@ def test_a_suspended_job_also_learns_of_a_taker_that_has_come_and_gone(tmp_path)
     first.process.send_signal(signal.SIGSTOP)
     on_node(tmp_path, "node2", 20, "ENOSYS").finish()
     first.process.send_signal(signal.SIGCONT)
-    assert wait_until(lambda: "has been used by another process" in first.output)
+    assert wait_until(lambda: "taken by another process, which has ended since" in first.output)
     first.process.kill()

@@ -10,6 +10,8 @@ from tests.support.servers import Proxy, serving
 from writers import open_run
 from writers.cli.main import main
 
+pytestmark = pytest.mark.services
+
 STEPS = list(range(4, 40, 5))
 
 

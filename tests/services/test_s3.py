@@ -15,6 +15,8 @@ from tests.support.servers import Proxy, TensorBoard, serving
 from writers import EventStorage, JSONWriter, TensorboardWriter, open_run
 from writers.cli.main import main
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture(scope="module")
 def moto():

@@ -1,5 +1,6 @@
 """The real client, and its own `sync` and `clean`, against the stand-in for W&B's server."""
 
+import json
 import signal
 import textwrap
 
@@ -8,7 +9,11 @@ import pytest
 from tests.support.processes import run_code, run_python, start_code, wait_until
 from tests.support.readers import read_wandb, wandb_runs
 from tests.support.versions import needs, needs_a_prompt_wandb
+from tests.support.wandb_calls import plain
 from tests.support.wandb_server import WandbServer
+from writers import read_run
+
+pytestmark = pytest.mark.services
 
 JOB = """
 import json, os, signal, sys, time, numpy, wandb, writers
@@ -249,3 +254,54 @@ def test_with_no_record_a_resume_names_the_rows_that_a_kill_kept_back(tmp_path, 
     assert "flushed: True" in job.finish(-signal.SIGKILL)
     server.failure = None
     assert "To upload them: wandb sync" in train(tmp_path, 40, 45, env=server.env, record=False)
+
+
+SCRIPT = """
+import json, sys, wandb
+from tests.support.wandb_calls import play
+if sys.argv[1] == "ours":
+    from writers.frontends import wandb
+results = []
+try:
+    wandb.init(project="test", id="absent", resume="must")
+except Exception as error:
+    results.append(type(error).__name__)
+for seed in range(4):  # each run is resumed once, the second in a folder that doesn't have it
+    options = {"id": f"run{seed // 2}", "resume": "allow", "dir": "." if seed < 3 else "elsewhere"}
+    results.append(repr(play(wandb, 100 + seed, 25, False, mode="online", **options)))
+json.dump(results, open("results.json", "w"))
+"""
+
+
+def test_the_drop_in_sends_the_server_what_the_real_client_does(tmp_path):
+    seen = []
+    for name in ("real", "ours"):
+        (tmp_path / name / "elsewhere").mkdir(parents=True)
+        with WandbServer() as server:
+            run_code(SCRIPT, name, cwd=tmp_path / name, env=server.env)
+        runs = [[e.history, e.summary, e.config, e.exit_code] for e in server.runs.values()]
+        seen.append([json.loads((tmp_path / name / "results.json").read_text()), *plain(runs)])
+    assert seen[1] == seen[0] and seen[0][0][0] == "UsageError"
+    assert all(history and summary and config for history, summary, config, _ in seen[0][1:])
+    steps = read_run(tmp_path / "ours/elsewhere/runs/run1").scalars().step
+    assert steps.max() > read_run(tmp_path / "ours/runs/run1").scalars().step.max()
+
+
+def test_the_drop_in_makes_up_for_what_a_kill_kept_from_the_server(tmp_path, server):
+    code = """
+        import os, sys, psutil
+        from writers.frontends import wandb
+        run = wandb.init(project="test", id="a", resume="allow")
+        for step in range(*map(int, sys.argv[1:])):
+            wandb.log({"x": step}, step=step)
+        if not run.resumed:
+            run.flush()
+            for process in [*psutil.Process().children(recursive=True), psutil.Process()]:
+                process.kill()
+    """
+    run_code(code, 0, 30, cwd=tmp_path, env=server.env, status=-9)
+    assert len(only_run(server).history) < 20
+    run_code(code, 20, 40, cwd=tmp_path, env=server.env)
+    assert [(row["_step"], row["x"]) for row in only_run(server).history] == [
+        (s, s) for s in range(40)
+    ]

@@ -25,11 +25,11 @@ from tests.support.training import make_trainer
 from writers import engine
 from writers.config.build import folder_of
 from writers.config.settings import Settings
-from writers.pipeline import catch_up, schedule
+from writers.delivery import position, recorder
 from writers.run.folder import own_folder
 
 PERIOD, CHECKPOINT_PERIOD, EVAL_PERIOD = 5, 12, 6
-MOMENTS = ("any time", "start", "checkpoint", "rewind", "refill", "evaluation")
+MOMENTS = ("any time", "start", "checkpoint", "go_back", "follow", "evaluation")
 
 
 def die():
@@ -49,9 +49,8 @@ def before_call(owner, name, action):
 
 
 def attempt(folder, number, moment, chance):
-    schedule.TICK_S = chance.choice(
-        [0.005, 0.005, schedule.TICK_S]
-    )  # or attempts end before a tick
+    recorder.TICK_S = chance.choice([0.005, recorder.TICK_S])
+    position.BOOKMARK_VALUES = chance.choice([40, position.BOOKMARK_VALUES])
     trainer = make_trainer()
     saver = Checkpointer(trainer.model, folder, trainer=trainer)
     start = saver.resume_or_load("").get("iteration", -1) + 1
@@ -78,8 +77,8 @@ def attempt(folder, number, moment, chance):
             "save",
             lambda: die_after(chance.uniform(0, 0.003)) if chance.random() < 0.4 else None,
         )
-    elif moment in ("rewind", "refill"):
-        before_call(catch_up, f"_{moment}", lambda: die_after(chance.uniform(0, 0.02)))
+    elif moment in ("go_back", "follow"):
+        before_call(position.Position, moment, lambda: die_after(chance.uniform(0, 0.02)))
     section = {"BACKENDS": ["json", "tensorboard", "wandb", "record"], "PERIOD": PERIOD}
     cfg = {
         "OUTPUT_DIR": folder,

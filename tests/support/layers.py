@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from tests.support.readers import decode, read_tensorboard, wandb_runs
-from writers.sources import open_source
+from writers.read.sources import open_source
 
 
 def wandb_tables(folder):
@@ -41,7 +41,7 @@ def wandb_layers(folder, key):
 
 
 def recorded_layers(folder, name):
-    events = [event for _, chunk in open_source(folder).standing() for event in chunk.media]
+    events = [event for _, chunk, _ in open_source(folder).standing() for event in chunk.media]
     return {event.step: event.info["layers"] for event in events if event.name == name}
 
 

@@ -67,7 +67,7 @@ dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=
 """
 
 
-def run_ranks(code, folder, size):
+def run_ranks(code, folder, size, statuses=None):
     code = _RANK + textwrap.dedent(code)
     jobs = [start_code(code, folder, rank, size) for rank in range(size)]
-    return [job.finish() for job in jobs]
+    return [job.finish(status) for job, status in zip(jobs, statuses or [0] * size, strict=True)]

@@ -86,6 +86,34 @@ def read_tensorboard(folder):
     return shown
 
 
+def _comparable(value):
+    """A picture by its pixels, since two encoders give other bytes."""
+    tensor, metadata = value.tensor, value.metadata
+    if metadata.plugin_data.plugin_name == "images":
+        return tensor.string_val[:2], decode(tensor.string_val[2]).tolist()
+    if metadata.plugin_data.plugin_name == "hparams":
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+        return HParamsPluginData.FromString(metadata.plugin_data.content)
+    return tensor.SerializeToString(), metadata.plugin_data.content  # as bytes, NaN equals NaN
+
+
+def event_contents(folder):
+    """By sub-run and tag: each event's step, plug-in and value."""
+    from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+
+    found = {}
+    for file in sorted(Path(folder).rglob("*tfevents*")):
+        run = str(file.parent.relative_to(folder))
+        for event in EventFileLoader(str(file)).Load():
+            for value in event.summary.value:
+                plugin = value.metadata.plugin_data.plugin_name
+                time = event.wall_time if event.wall_time < 1e9 else None  # if one was given
+                point = event.step, time, plugin, _comparable(value)
+                found.setdefault((run, value.tag), []).append(point)
+    return found
+
+
 def read_hparams(folder):
     """As the HParams tab has them: it keeps the first set that it reads."""
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -120,6 +148,9 @@ class WandbRun:
         for update in self.all("config"):
             self.config.update(_nest(update.update))
         self.config.pop("_wandb", None)
+        self.summary = {}
+        for update in self.all("summary"):
+            self.summary.update(_nest(update.update))
 
     def all(self, kind):
         return [getattr(record, kind) for record in self.records if record.HasField(kind)]

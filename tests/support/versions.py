@@ -1,4 +1,4 @@
-"""Marks for the tests of what the oldest supported releases can't do. docs/limits.md lists it."""
+"""Marks for the tests of what the oldest supported releases can't do. The manual lists it."""
 
 from importlib.metadata import version
 

@@ -20,6 +20,7 @@ _PROJECT = {"id": "1", "name": "test", "entity": {"id": "1", "name": "tester"}}
 class Run:
     rows: dict = field(default_factory=dict)  # by _step
     summary: dict = field(default_factory=dict)
+    config: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     exit_code: int | None = None
 
@@ -93,7 +94,8 @@ class WandbServer(ThreadingHTTPServer):
 
     def on_UpsertBucket(self, variables):
         name = variables.get("name") or variables["id"]
-        self.runs.setdefault(name, Run())
+        run = self.runs.setdefault(name, Run())
+        run.config = json.loads(variables.get("config") or "{}") or run.config
         bucket = {"id": name, "name": name, "displayName": name, "project": _PROJECT}
         return {"upsertBucket": {"bucket": bucket, "inserted": True}}
 

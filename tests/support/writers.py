@@ -1,18 +1,21 @@
-"""A back end that keeps what it is given, as a user would write one."""
+"""A writer that is made by hand, around a back end that keeps what it is given."""
 
 import threading
 
-from writers import BackgroundWriter
+from writers import Backend
+from writers.detectron2.shell import Shell, bind_backend
 
 
-class Collector(BackgroundWriter):
-    def __init__(self, *arguments, **options):
+class Collector(Shell):
+    def __init__(self, window_size=20, rules=None):
         self.scalars, self.media = [], []
         self.gate = threading.Event()
         self.gate.set()
-        super().__init__(*arguments, **options)
+        backend = Backend()
+        backend.write = self.take
+        bind_backend(self, lambda: backend, window_size, rules, None)
 
-    def write_batch(self, batch):
+    def take(self, batch):
         self.gate.wait()
         self.scalars += batch.scalars
         self.media += batch.media

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import writers
 from writers.cli import train
-from writers.engine.monitors.alerts import Spikes
+from writers.run.alerts import Spikes
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
 SIZES = (3, 10, 100, 1000)

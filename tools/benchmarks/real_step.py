@@ -53,8 +53,14 @@ def _into(storage: Any, write: Callable[[], None] = lambda: None) -> Callable[..
 
 
 @contextmanager
-def _ours(backends: str, folder: str) -> Iterator[Logger]:
-    with writers.open_run(folder, backends.split()) as storage:
+def _ours(backends: str, folder: str, has_a_helper: bool = True) -> Iterator[Logger]:
+    with writers.open_run(
+        folder, backends.split(), cfg={"WRITERS": {"HELPER": has_a_helper}}
+    ) as storage:
+        storage.put_scalar("first", 0)
+        time.sleep(3)  # till then it is starting
+        commands = str([each.cmdline() for each in psutil.Process().children()])
+        assert ("helper" in commands) == (has_a_helper and "json" in backends)
         yield Logger(_into(storage), lambda: Run.of(storage).flush_workers(time.monotonic() + 60))
 
 
@@ -91,6 +97,8 @@ def _summary_writer_and_wandb(folder: str) -> Iterator[Logger]:
 
 LIBRARIES: dict[str, Callable[[str], AbstractContextManager[Logger]]] = {
     "ours": partial(_ours, "json tensorboard wandb record"),
+    "threads": partial(_ours, "json tensorboard wandb record", has_a_helper=False),
+    "the record alone": partial(_ours, "record"),
     "no back end": partial(_ours, ""),
     "JSON, TensorBoard and the record": partial(_ours, "json tensorboard record"),
     "W&B alone": partial(_ours, "wandb"),
@@ -138,7 +146,14 @@ def step(folder: str, library: str, pairs: int) -> Result:
             logger.settle()
         others = time.process_time() - time.thread_time() - others
         children = _cpu_of_children() - children
-        return dict(wall=wall, calls=calls, waits=waits, threads=others, children=children)
+        return dict(
+            wall=wall,
+            cpu=wall - waits + others,
+            calls=calls,
+            waits=waits,
+            threads=others,
+            children=children,
+        )
 
     steps, shares = iter(range(2**62)), []
     with LIBRARIES[library](folder) as logger:
@@ -148,6 +163,7 @@ def step(folder: str, library: str, pairs: int) -> Result:
             order = [logger, None] if turn % 2 else [None, logger]
             logged, bare = [block(each) for each in order][:: 1 if turn % 2 else -1]
             shares.append({key: value / bare["wall"] for key, value in logged.items()})
+            shares[-1]["cpu"] = logged["cpu"] / bare["cpu"]
             shares[-1]["bare"] = bare["wall"] / _BLOCK
     error = statistics.stdev(each["wall"] for each in shares) / pairs**0.5
     means = {key: statistics.mean(each[key] for each in shares) for key in shares[0]}

@@ -1,8 +1,12 @@
 """Long runs: memory in MB, the record's size, and the time to read and to resume."""
 
 import itertools
+import multiprocessing
+import random
+import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -131,3 +135,58 @@ def read_against_tensorboard(folder: str, steps: int) -> Result:
     points = EventAccumulator(folder, {"scalars": 0}).Reload().Scalars(_NAME)
     assert len(points) == steps
     return {"ours": ours, "theirs": time.perf_counter() - start}
+
+
+def stalled(folder: str, steps: int) -> Result:
+    """A back end hangs in its first write until the loop is over. Growth is from step 100,000."""
+    is_back, sizes, count = threading.Event(), [], 0
+
+    class Stalling(writers.Backend):
+        def write(self, batch: Any) -> None:
+            nonlocal count
+            is_back.wait()
+            count += sum(len(row.names) for row in batch.rows)
+
+        def held(self) -> list[Any]:  # so that a flush doesn't wait for it
+            return []
+
+    with writers.open_run(folder, [Stalling(), "record"]) as storage:
+        for step, row in zip(range(1, steps + 1), itertools.cycle(rows(50)), strict=False):
+            storage.put_scalars(**row)
+            storage.step()
+            if step % 1000 == 0 and step >= 100_000:
+                sizes.append(_resident())
+            if step % 1000 == 0:
+                storage.flush()  # or the loop would outrun the record, which costs memory too
+        start = time.perf_counter()
+        is_back.set()
+        Run.of(storage).flush_workers(time.monotonic() + 3600)
+    wall, missing = time.perf_counter() - start, steps // PERIOD * 50 - count
+    return {"growth": max(sizes) - sizes[0], "wall": wall, "missing": missing}
+
+
+def _log_the_time(folder: str, has_started: Any) -> None:
+    with writers.open_run(folder, _LOCAL) as storage:
+        for step in itertools.count():
+            storage.put_scalars(now=time.time(), **rows(20, 1)[0])
+            storage.step()
+            busy_until = time.perf_counter() + 0.002
+            while time.perf_counter() < busy_until:  # pure Python, which holds the interpreter
+                pass
+            if step == 500:
+                has_started.set()
+
+
+def kill_loss(folder: str, kills: int) -> Result:
+    """From the last value in the record to the SIGKILL of a loop that never flushes."""
+    losses, context, moments = [], multiprocessing.get_context("spawn"), random.Random(0)
+    for number in range(kills):
+        run, has_started = f"{folder}/{number}", context.Event()
+        (process := context.Process(target=_log_the_time, args=(run, has_started))).start()
+        has_started.wait(60)
+        time.sleep(moments.random())
+        killed_at = time.time()
+        process.kill()
+        process.join()
+        losses.append(killed_at - writers.read_run(run).scalars("now").value.max())
+    return {"median": float(np.median(losses)), "most": max(losses)}

@@ -226,7 +226,9 @@ def many_ranks(folder: str, size: int = 1024) -> Result:
             storage.put_scalars(**row)
             storage.step()
         buffer_of(storage).cut("size")
-        chunk = buffer_of(storage).unwritten()[-1]
+        tail = buffer_of(storage).tail
+        chunk = tail.get(tail.end - 1)
+        assert chunk
         (message,) = messages.encode(chunk.scalars(), period + 1, messages.ANSWERED)
         for rank in range(1, size):
             store.set(f"{rank}/{period}", message)  # type: ignore[arg-type]

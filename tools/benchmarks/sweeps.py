@@ -1,6 +1,7 @@
 """Reading many runs, beside the loader that TensorBoard uses by default."""
 
 import itertools
+import shutil
 import subprocess
 import sys
 import time
@@ -17,8 +18,8 @@ _NAMES = ["total_loss", "val/accuracy", *(f"part_{n // 7}/{'abcdefg'[n % 7]}" fo
 
 
 def make(folder: str, runs: int, steps: int, backends: list[str]) -> Result:
-    """Every value of 30 names goes to each back end."""
-    for number in range(runs):
+    """Every value of 30 names goes to each back end. Past the tenth, the runs are copies."""
+    for number in range(min(runs, 10)):
         noise = np.random.default_rng(number).random((997, len(_NAMES)), np.float32).tolist()
         rows = itertools.cycle(dict(zip(_NAMES, row, strict=True)) for row in noise)
         cfg = {"lr": 0.01 * (1 + number // 5), "seed": number % 5}
@@ -27,6 +28,8 @@ def make(folder: str, runs: int, steps: int, backends: list[str]) -> Result:
             for row in itertools.islice(rows, steps):
                 storage.put_scalars(**row)
                 storage.step()
+    for number in range(10, runs):
+        shutil.copytree(f"{folder}/run-{number % 10}", f"{folder}/run-{number}")
     sizes = [
         sum(path.stat().st_size for path in Path(folder).glob(f"*/record/{pattern}"))
         for pattern in ("*.arrows", "cache/*")

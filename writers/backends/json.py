@@ -14,21 +14,22 @@ from typing import Any
 
 from writers.backends.lines import as_lines
 from writers.backends.remote import Store, Uploading
+from writers.delivery.backend import Backend
+from writers.delivery.batch import Batch, Point, Row
 from writers.files import (
     AppendFile,
     Edit,
     PathLike,
+    end_of,
     finish_replacing,
+    goes_on_from,
     if_possible,
     is_url,
     revise,
     writable_folder,
 )
 from writers.notices import logger
-from writers.pipeline.backend import Backend
-from writers.pipeline.batch import Batch, Point, Row
-from writers.record.layout import has_our_run
-from writers.sources.metrics_file import (
+from writers.read.sources.metrics_file import (
     PutAt,
     beside,
     note_key,
@@ -37,9 +38,10 @@ from writers.sources.metrics_file import (
     read_notes,
     step_of,
 )
+from writers.record.layout import has_our_run
 
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
-_LINES_THAT_TELL = 100
+_LINES_THAT_TELL, _TORN_BYTES = 100, 1 << 20
 
 
 def make(json_file: PathLike) -> Backend:
@@ -60,6 +62,7 @@ class JSONBackend(Backend):
         writable_folder(self._path.parent)
         if_possible(lambda: self._path.open("ab").close())
         self._file, self._notes = AppendFile(self._path), _Notes(self._path)
+        self._start = self._notes_start = 0  # of what `held` and `rewind` take in
 
     @classmethod
     def files(cls, folder: Path) -> Iterator[Path]:
@@ -76,11 +79,16 @@ class JSONBackend(Backend):
             logger.warning(f"{self._path} isn't a log, so the rows go to {beside(self._path)}.")
             self._path = beside(self._path)
         self._file, self._notes = AppendFile(self._path), _Notes(self._path)
+        self.resume_at(None)
         with open(self._path, "a+b") as file:
             file.seek(max(file.seek(0, 2) - 1, 0))
             is_torn = file.read(1) not in (b"", b"\n")
+            file.seek(max(file.tell() - _TORN_BYTES, 0))
+            whole = file.tell() + (found := file.read().rfind(b"\n")) + 1
         if is_torn:  # a half-written last line would swallow the next row
+            self._start = whole if found >= 0 else 0
             self.rewind(())
+        self.resume_at(None)
 
     def write(self, batch: Batch) -> None:
         self._file.prepare()
@@ -109,20 +117,29 @@ class JSONBackend(Backend):
 
     def rewind(self, points: Collection[Point]) -> None:
         self.close(False)
-        revise(self._path, self._edits(points), _superseded_file(self._path))
+        revise(self._path, self._edits(points), _superseded_file(self._path), self._start)
         self._file = AppendFile(self._path)
 
+    def bookmark(self) -> list[list[int]]:
+        return [end_of(self._path), end_of(notes_file(self._path))]
+
+    def resume_at(self, bookmark: Any) -> bool:
+        paths = self._path, notes_file(self._path)
+        is_sound = bool(bookmark) and all(map(goes_on_from, paths, bookmark))
+        self._start, self._notes_start = [end[0] for end in bookmark] if is_sound else (0, 0)
+        return is_sound
+
     def _rows(self) -> Iterator[tuple[bytes, dict[str, Any] | None, PutAt]]:
-        notes, offset = read_notes(self._path), 0
+        notes, offset = read_notes(self._path, self._notes_start), self._start
         with open(self._path, "a+b") as file:
-            file.seek(0)
+            file.seek(offset)
             for line in file:
                 yield line, parse_row(line), notes.get(note_key(offset, line), {}) if notes else {}
                 offset += len(line)
 
     def _edits(self, points: Collection[Point]) -> Iterator[Edit]:
         steps, notes = {step for _, step, _ in points}, []
-        offset, has_moved = 0, False
+        offset, has_moved = self._start, False
         for line, row, put_at in self._rows():
             kept, removed = line if line.endswith(b"\n") else line + b"\n", b""
             if row is None:

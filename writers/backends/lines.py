@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from writers.pipeline.batch import Row
+from writers.delivery.batch import Row
 
 
 class Line(NamedTuple):

@@ -11,13 +11,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from writers import internals
 from writers.backends.names import shorten
+from writers.delivery.backend import Backend
+from writers.delivery.batch import Batch, Point
 from writers.events.media.base import Media
 from writers.events.names import flatten
 from writers.files import PathLike, replacing, writable_folder
 from writers.notices import describe, logger
-from writers.pipeline.backend import Backend
-from writers.pipeline.batch import Batch, Point
 
 _RUN_ID_FILE, _ARTIFACTS = "mlflow-run-id", "mlflow-artifacts"
 _MAX_METRICS, _MAX_PARAMS, _MAX_NAME_BYTES, _MAX_PARAM_LENGTH = 1000, 100, 250, 6000
@@ -44,7 +45,7 @@ class MLflowBackend(Backend):
             raise ValueError("MLflow is not installed: pip install mlflow") from None
         self._run_id, self._run_name, self._is_ours = run_id, run_name, True
         # `mlflow.set_experiment` comes before the variables, as in `mlflow.start_run`.
-        chosen = getattr(mlflow.tracking.fluent, "_active_experiment_id", None)
+        chosen = internals.chosen_experiment()
         active = mlflow.active_run()
         if tracking_uri and tracking_uri != mlflow.get_tracking_uri():
             chosen = active = None  # they are of another store
@@ -67,6 +68,7 @@ class MLflowBackend(Backend):
             self._own_store = self._folder / "mlflow.db"
             tracking_uri = f"sqlite:///{self._own_store}"
             self._experiment = self._experiment or "runs"  # "Default" keeps its files in the cwd
+        self._is_named = self._run_id is not None
         try:
             self._client = mlflow.MlflowClient(tracking_uri)
         except mlflow.MlflowException as error:
@@ -188,6 +190,12 @@ class MLflowBackend(Backend):
             return error.get_http_status_code() in _REFUSALS
         return getattr(getattr(error, "response", None), "status_code", None) in _REFUSALS
 
+    def end_run(self, failed: bool) -> None:
+        """A run that the user has named stays the one."""
+        if self._is_ours and not self._is_named:
+            self.close(failed)
+            self._run_id, self._is_open = None, False
+
     def close(self, failed: bool) -> None:
         if self._is_open and self._is_ours and self._run_id:
             status = "FAILED" if failed else "FINISHED"
@@ -200,6 +208,7 @@ def _follow_a_move(store: Path) -> None:
 
     if not store.exists():
         return
+    internals.artifact_paths().clear()
     root = str(store.with_name(_ARTIFACTS))
     with closing(sqlite3.connect(store)) as database, database:
         for table, column in [("experiments", "artifact_location"), ("runs", "artifact_uri")]:

@@ -1,10 +1,13 @@
 """The arguments by which the reading commands choose runs and metrics."""
 
 import argparse
+from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
-from writers.analysis.find import Finder
-from writers.analysis.sweep import Column, Sweep
+from writers.read.find import Finder
+from writers.read.sheets import FORMATS
+from writers.read.sweep import Column, QueryError, Sweep
 
 
 class Choice(NamedTuple):
@@ -26,6 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser, metrics: str = "only these na
     parser.add_argument(
         "--earlier", action="store_true", help="also runs that a new start in their folder replaced"
     )
+    parser.add_argument("--hidden", action="store_true", help="also runs that you have hidden")
+    parser.add_argument(
+        "--attempts", action="store_true", help="take a folder that resumes another for that run"
+    )
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, help="for a program, or for a document")
+
+
+def check_output(path: Path, suffixes: Collection[str]) -> str:
+    """Returns its suffix."""
+    if path.is_dir():
+        raise QueryError(f"{path} is a folder; name a file, such as {path / 'runs'}{min(suffixes)}")
+    if (suffix := path.suffix.lower()) not in suffixes:
+        raise QueryError(f"{path} must end in {', '.join(suffixes)}")
+    return suffix
 
 
 def add_sort(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +55,6 @@ def add_sort(parser: argparse.ArgumentParser) -> None:
 
 
 def choose(args: argparse.Namespace, nested: bool = False) -> Choice:
-    finder = Finder(args.runs, args.earlier, nested)
+    finder = Finder(args.runs, args.earlier, nested, hidden=args.hidden, attempts=args.attempts)
     sweep = Sweep(finder.look()).where(args.where or [])
     return Choice(sweep, sweep.grouping(args.group_by or []), finder.is_one_run)

@@ -62,10 +62,9 @@ def train_yacs(args: argparse.Namespace) -> None:
 
     cfg = yacs_config(args)
     names = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
-    with _set_up(cfg, args, names, cfg.MODEL.WEIGHTS) as weights:
+    with _set_up(cfg, args, names):
         if args.eval_only:
             return job.evaluate(cfg, args.resume)
-        merge(cfg, {"MODEL.WEIGHTS": weights})
         trainer = job.Trainer(cfg)
         trainer.resume_or_load(args.resume)
         trainer.train()
@@ -75,15 +74,13 @@ def train_lazy(args: argparse.Namespace) -> None:
     from writers.examples import lazy_job as job
 
     cfg = lazy_config(args)
-    given = cfg.train.get("init_checkpoint", "")
-    with _set_up(cfg, args, job.dataset_names(cfg), given) as weights:
-        cfg.train.init_checkpoint = weights
+    with _set_up(cfg, args, job.dataset_names(cfg)):
         (job.evaluate if args.eval_only else job.train)(cfg, args.resume)
 
 
 @contextmanager
-def _set_up(cfg: Any, args: argparse.Namespace, datasets: list[str], weights: str) -> Iterator[str]:
-    """The folder, the data, the log and W&B. Yields where the weights to start from now are."""
+def _set_up(cfg: Any, args: argparse.Namespace, datasets: list[str]) -> Iterator[None]:
+    """The folder, the data, the log and W&B."""
     from detectron2.engine import default_setup
     from detectron2.utils.logger import setup_logger
 
@@ -95,15 +92,15 @@ def _set_up(cfg: Any, args: argparse.Namespace, datasets: list[str], weights: st
     if args.eval_only:
         setup_logger(distributed_rank=get_rank())
         job.prepare_data(datasets, folder)
-        yield weights
+        yield
         return
     has_checkpoint = os.path.exists(os.path.join(folder, "last_checkpoint"))
-    with owned_folder(settings, args.resume and has_checkpoint) as previous:
+    with owned_folder(settings, args.resume and has_checkpoint):
         job.prepare_data(datasets, folder)
         with _left_as_it_is(Path(folder, "config.yaml")):
             default_setup(cfg, args)
         start_named_wandb(settings, args)
-        yield job.follow_moved_weights(weights, folder, previous)
+        yield
     say_where(settings)
 
 

@@ -1,23 +1,20 @@
 """`writers export`."""
 
 import argparse
-import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import pandas as pd
 
-from writers.analysis import frames
-from writers.analysis.sweep import QueryError
 from writers.backends.json import strict_line
 from writers.cli import choice
 from writers.files import replacing
+from writers.read import frames
+from writers.read.sheets import as_text_in_a_spreadsheet
+from writers.read.sweep import QueryError
 
-HELP = "write every scalar to a CSV, Parquet or JSON lines file"
-
-# What a spreadsheet would take for a formula, a number, a date or a truth value.
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_NOT_TEXT = re.compile(rf"""[-=+@'"#$€£.,(\d\s]|(true|false)$|({_MONTHS})[a-z]*[-/ .]?\d+$""", re.I)
+HELP = "write every scalar to a CSV, Parquet, JSON or JSON lines file"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    write = _FORMATS.get(args.output.suffix.lower())
-    if write is None:
-        raise QueryError(f"{args.output} must end in {', '.join(_FORMATS)}")
+    write = _FORMATS[choice.check_output(args.output, _FORMATS)]
     sweep, by, is_one_run = choice.choose(args)
     if any(each.stored.is_own_file(args.output) for each in sweep.runs):
         raise QueryError(f"{args.output} is the run's own log; choose another file")
@@ -47,18 +42,14 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {count:,} values to {args.output}")
 
 
-def _as_text(name: str) -> str:
-    return f"'{name}" if _NOT_TEXT.match(name) else name
-
-
 def _csv(table: pd.DataFrame, file: IO[bytes]) -> None:
     """A value that isn't there, as in a wide table, is an empty cell."""
     for key, column in table.items():
         if isinstance(column.dtype, pd.CategoricalDtype):
-            table[key] = column.cat.rename_categories(_as_text)
+            table[key] = column.cat.rename_categories(as_text_in_a_spreadsheet)
         elif isinstance(column.dtype, pd.Float64Dtype):
             table[key] = column.astype(object).where(~column.isna(), "")
-    table.rename(columns=_as_text).to_csv(
+    table.rename(columns=as_text_in_a_spreadsheet).to_csv(
         file, index=False, na_rep="NaN", encoding="utf-8-sig", lineterminator="\r\n"
     )
 
@@ -72,10 +63,20 @@ def _parquet(table: pd.DataFrame, file: IO[bytes]) -> None:
     pyarrow.parquet.write_table(pa.table(columns), file)
 
 
-def _json_lines(table: pd.DataFrame, file: IO[bytes]) -> None:
+def _lines(table: pd.DataFrame) -> Iterator[bytes]:
     for row in table.itertuples(index=False):
         cells = zip(table.columns, row, strict=True)
-        file.write(strict_line({key: each for key, each in cells if each is not pd.NA}).encode())
+        yield strict_line({key: each for key, each in cells if each is not pd.NA}).encode()
 
 
-_FORMATS = {".csv": _csv, ".parquet": _parquet, ".jsonl": _json_lines, ".json": _json_lines}
+def _json_lines(table: pd.DataFrame, file: IO[bytes]) -> None:
+    file.writelines(_lines(table))
+
+
+def _json(table: pd.DataFrame, file: IO[bytes]) -> None:
+    file.write(b"[")
+    file.writelines(b"," * bool(n) + b"\n" + line.rstrip() for n, line in enumerate(_lines(table)))
+    file.write(b"\n]\n")
+
+
+_FORMATS = {".csv": _csv, ".parquet": _parquet, ".jsonl": _json_lines, ".json": _json}

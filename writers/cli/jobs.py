@@ -16,8 +16,8 @@ from writers.config.build import check_all, folder_of
 from writers.config.merge import merge_words
 from writers.config.settings import Settings
 from writers.config.wandb import name_by_folder, start_wandb
+from writers.masking import mask_command
 from writers.process import get_rank
-from writers.record.facts import mask_secrets
 from writers.record.layout import has_our_run
 from writers.run.folder import own_folder
 
@@ -30,14 +30,14 @@ def with_overrides(cfg: Any, args: argparse.Namespace) -> Any:
 
 
 @contextmanager
-def owned_folder(settings: Settings, resuming: bool) -> Iterator[Path | None]:
+def owned_folder(settings: Settings, resuming: bool) -> Iterator[None]:
     check_all(settings)
     with ExitStack() as stack:
         try:
-            previous = stack.enter_context(own_folder(folder_of(settings, (), _our_log), resuming))
+            stack.enter_context(own_folder(folder_of(settings, (), _our_log), resuming))
         except (OSError, ValueError) as error:
             raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
-        yield previous
+        yield
 
 
 def _our_log(folder: Path) -> list[Path]:
@@ -49,7 +49,7 @@ def _our_log(folder: Path) -> list[Path]:
 def start_named_wandb(settings: Settings, args: argparse.Namespace) -> None:
     """The run is named by its folder and its overrides."""
     if settings.uses("wandb"):
-        words = " ".join(mask_secrets(args.opts))
+        words = " ".join(mask_command(args.opts))
         words = re.sub(r"(?i)\S*\b(?:output_dir|wandb\.\S+?)[ =]\S+", "", words)
         start_wandb(name_by_folder(settings, *words.split()), args)
 

@@ -1,6 +1,8 @@
 """The `writers` command and its sub-commands."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -10,7 +12,8 @@ from collections.abc import Sequence
 from writers import __version__
 from writers.cli.errors import one_line_errors
 
-_COMMANDS = ("train", "runs", "show", "plot", "view", "report", "export", "sync")
+_COMMANDS = ["run", "train", "runs", "show", "logs", "plot", "view", "report", "export", "label"]
+_COMMANDS += ["sync"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -19,6 +22,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=f"event-writers {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     chosen = [word for word in words[:1] if word in _COMMANDS]
+    if argv is None and chosen != ["train"]:
+        gc.set_threshold(100_000)  # reading makes many objects, and no cycles to speak of
+        atexit.register(gc.freeze)
     for name in chosen or _COMMANDS:  # the others would only take time to import
         command = importlib.import_module(f"writers.cli.{name}")
         command.add_arguments(
@@ -26,12 +32,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
     if not chosen:
         parser.parse_args(words or ["--help"])  # exits, with the help or with the mistake
+    if chosen == ["run"]:
+        with one_line_errors(OSError):
+            return command.run(commands.choices["run"].parse_args(words[1:]))
     args = commands.choices[words[0]].parse_intermixed_args(words[1:])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if chosen == ["train"]:
         return command.run(args)
-    from writers.analysis.sweep import QueryError
+    from writers.read.sweep import QueryError
 
     with one_line_errors(OSError, QueryError):
         try:

@@ -1,24 +1,20 @@
 """`writers plot`."""
 
 import argparse
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from writers.analysis import charts
-from writers.analysis.charts import Look
-from writers.analysis.legend import colours
-from writers.analysis.standings import listed
-from writers.analysis.sweep import QueryError
 from writers.cli import choice
 from writers.cli.tables import say
+from writers.read import charts
+from writers.read.figure import figure_of, look_of
+from writers.read.standings import listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 HELP = "draw curves, with a band from the least value to the greatest"
 
-_MAX_CHARTS = 100
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
@@ -35,8 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output.suffix.lower() not in _FORMATS:
-        raise QueryError(f"{args.output} must end in {', '.join(_FORMATS)}")
+    choice.check_output(args.output, _FORMATS)
     drawn = figure(args)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     drawn.savefig(args.output, dpi=110)
@@ -44,30 +39,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def figure(args: argparse.Namespace) -> "Figure":
-    from writers.cli.drawing import draw
-
-    look = _look(args)
+    look = look_of(args.x, args.smooth, args.log_x, args.log_y, args.xlim, args.ylim)
     sweep, by, _ = choice.choose(args)
-    groups, (plan, others) = sweep.groups(by), charts.plan(sweep, args.metric)
-    if len(plan) > _MAX_CHARTS:
-        raise QueryError(f"{len(plan):,} charts are over the limit of {_MAX_CHARTS}; pick with -m")
+    drawn, others = figure_of(sweep, args.metric, by, look)
     if others:
         say(f"-m draws the others: {listed(others)}.")
-    made = [charts.planned(each, sweep, groups, look) for each in plan]
-    if look.x == "time" and not any(math.isfinite(each.began()) for each in sweep.runs):
-        raise QueryError("these logs have no wall times; use --x step")
-    return draw(made, groups, colours(sweep, groups), look)
-
-
-def _look(args: argparse.Namespace) -> Look:
-    if not 0 <= args.smooth < 1:
-        raise QueryError(f"--smooth must be from 0 to below 1, not {args.smooth:g}")
-    for flag, span, is_log in [
-        ("--xlim", args.xlim, args.log_x),
-        ("--ylim", args.ylim, args.log_y),
-    ]:
-        if span and not (0 if is_log else -math.inf) < span[0] < span[1] < math.inf:
-            raise QueryError(f"{flag} needs a lower number and a higher, above 0 for a log scale")
-    log_y = False if args.ylim and args.ylim[0] <= 0 else args.log_y
-    span, limits = (each and tuple(each) for each in (args.xlim, args.ylim))
-    return Look(args.x, args.smooth, args.log_x, log_y, span, limits=limits)
+    return drawn

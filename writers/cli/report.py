@@ -4,7 +4,6 @@ import argparse
 import os
 from pathlib import Path
 
-from writers.analysis.sweep import QueryError
 from writers.cli import choice
 from writers.files import replacing
 from writers.viewer.report import report
@@ -19,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output.suffix.lower() not in (".html", ".htm"):
-        raise QueryError(f"{args.output} must end in .html")
+    choice.check_output(args.output, (".html", ".htm"))
     sweep, by, _ = choice.choose(args, nested=True)
     title = ", ".join(os.path.basename(os.path.abspath(path)) for path in args.runs)
     page = report(" where ".join([title, *(args.where or ())]), sweep, args.metric, by, args.sort)

@@ -2,11 +2,11 @@
 
 import argparse
 
-from writers.analysis import configs
-from writers.analysis.standings import Standings, listed
-from writers.analysis.sweep import Column
 from writers.cli import choice
 from writers.cli.tables import Cells, fits, print_table, say
+from writers.read import configs, sheets
+from writers.read.standings import Standings, listed
+from writers.read.sweep import Column
 
 HELP = "list the runs under a folder, the best first"
 ARROWS = {"min": " ↓", "max": " ↑", None: ""}
@@ -17,12 +17,19 @@ _MAX_METRICS = 12  # more can't fit on any screen, so they aren't read
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_arguments(parser, "these metrics, and not the headline ones")
     choice.add_sort(parser)
+    choice.add_format(parser)
+    parser.add_argument(
+        "--at-best", action="store_true", help="the other metrics at the step where it was best"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     sweep, by, _ = choice.choose(args, nested=True)
     wanted = sweep.metrics(args.metric) if args.metric else None
-    standings = Standings(sweep, wanted and wanted[:_MAX_METRICS], by, args.sort)
+    shown = wanted if args.format else wanted and wanted[:_MAX_METRICS]
+    standings = Standings(sweep, shown, by, args.sort, args.at_best)
+    if args.format:
+        return print(sheets.FORMATS[args.format](sheets.of_runs(standings)), end="")
     left_out = print_standings(standings) + (wanted or [])[_MAX_METRICS:]
     print()
     say(*standings.verdict(), *standings.caveats(left_out))
@@ -41,9 +48,7 @@ def print_standings(standings: Standings, with_metrics: bool = True) -> list[str
         key: Cells(short[key.name], [configs.as_text(row.value(key)) for row in rows], least=14)
         for key in standings.keys
     }
-    metrics = standings.metrics if with_metrics else []
-    figures = [Column(kind, name) for name in metrics for kind in ("last", "best")]
-    figures = [each for each in figures if each.kind == "last" or standings.directions[each.name]]
+    figures = standings.figures() if with_metrics else []
     parts |= {each: _figures(standings, each) for each in figures}
 
     def columns(chosen: list[Column]) -> list[Cells]:
@@ -68,5 +73,9 @@ def print_standings(standings: Standings, with_metrics: bool = True) -> list[str
 
 
 def _figures(standings: Standings, column: Column) -> Cells:
-    arrow = ARROWS[standings.directions[column.name]] * (column.kind == "best")
-    return Cells(column.kind + arrow, [row.figure(column) for row in standings.rows], True)
+    arrow = ARROWS[standings.directions[column.name]] if column.kind == "best" else ""
+    return Cells(
+        {"at": "then"}.get(column.kind, column.kind) + arrow,
+        [row.figure(column) for row in standings.rows],
+        True,
+    )

@@ -5,28 +5,54 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from writers.analysis import charts, configs, lines, names
-from writers.analysis.curves import Point, score
-from writers.analysis.names import Family
-from writers.analysis.standings import SMOOTHED, Standings, listed, row_of
-from writers.analysis.stored_run import StoredRun
-from writers.analysis.story import story
-from writers.analysis.sweep import Column, Group, Sweep
 from writers.cli import choice, runs
-from writers.cli.tables import BARS, Cells, fits, least_width, print_table, say, terminal_width
+from writers.cli.tables import (
+    BARS,
+    Cells,
+    fits,
+    least_width,
+    print_lines,
+    print_table,
+    say,
+    terminal_width,
+)
+from writers.events.names import Series
+from writers.read import charts, code, configs, lines, names, sheets
+from writers.read.curves import Point, score
+from writers.read.names import Family
+from writers.read.standings import SMOOTHED, Standings, listed, row_of
+from writers.read.stored_run import StoredRun
+from writers.read.story import last_output, story
+from writers.read.sweep import Column, Group, Sweep
 
 HELP = "print how a run ended, and the last value, the best and the trend of each metric"
-add_arguments = choice.add_arguments
 
 _MAX_CONFIG_KEYS = _MAX_UNFOLDED = 40
-_MAX_STORIES = 4
+_MAX_STORIES, _OUTPUT_LINES, _MAX_CODE_LINES = 4, 10, 40
 
 Entry = tuple[str, str, str]  # the last value, the best, and the trend
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    choice.add_arguments(parser)
+    choice.add_format(parser)
+
+
+def _sheet(sweep: Sweep, groups: list[Group], patterns: list[str] | None) -> sheets.Sheet:
+    metrics = sweep.metrics(patterns) if sweep.series or patterns else []
+    about = [
+        {"run": run.name, "status": run.status, "step": run.step, **run.labels._asdict()}
+        | {"story": story(run), "config": _users_part(run)}
+        for run in sweep.runs
+    ]
+    return sheets.of_metrics(sweep, groups, metrics)._replace(about={"runs": about})
 
 
 def run(args: argparse.Namespace) -> None:
     sweep, by, _ = choice.choose(args)
     groups = sweep.groups(by) if by else [Group(each.name, [each]) for each in sweep.runs]
+    if args.format:
+        return print(sheets.FORMATS[args.format](_sheet(sweep, groups, args.metric)), end="")
     if len(sweep.runs) > _MAX_STORIES:  # the best first
         standings = Standings(sweep, None, by)
         groups = [Group(row.label, row.runs) for row in standings.rows]
@@ -36,9 +62,13 @@ def run(args: argparse.Namespace) -> None:
             say(f"{each.name}: {first}", indent="  ")
             for line in rest:
                 say(f"  {line}", indent="    ")
+            if each.status != "finished" and (printed := last_output(each, _OUTPUT_LINES)):
+                say("  Its last output:")
+                print_lines(printed, "  | ")
     else:
         runs.print_standings(standings, with_metrics=False)
-    metrics = sweep.metrics(args.metric)
+    has_only_a_story = not (sweep.series or args.metric) and any(e.attempts for e in sweep.runs)
+    metrics = [] if has_only_a_story else sweep.metrics(args.metric)
     is_long = len(metrics) > _MAX_UNFOLDED and not args.metric
     singles, families = names.arrange(sweep.series, metrics, is_long)
     if singles:
@@ -49,6 +79,7 @@ def run(args: argparse.Namespace) -> None:
         _print_config(_users_part(sweep.runs[0]))
     elif len(sweep.runs) <= _MAX_STORIES:
         _print_differences(sweep)
+        _print_code(sweep.runs)
 
 
 def _print_metrics(sweep: Sweep, groups: list[Group], metrics: list[str], are_asked: bool) -> None:
@@ -57,7 +88,7 @@ def _print_metrics(sweep: Sweep, groups: list[Group], metrics: list[str], are_as
     if len(groups) > _MAX_STORIES and not are_asked:
         shown = sweep.headlines()
     width = 16 if len(groups) == 1 or len(groups) > _MAX_STORIES else 8
-    entries = [[_entry(group, name, width) for name in shown] for group in groups]
+    entries = [[_entry(group, sweep.series[name], width) for name in shown] for group in groups]
     columns = [Cells("metric", shown, least=24)]
     for group, own in zip(groups, entries, strict=True):
         columns += _columns(own, group.label if len(groups) > 1 else "")
@@ -84,18 +115,20 @@ def _columns(entries: Sequence[Entry], over: str = "") -> list[Cells]:
     ]
 
 
-def _entry(group: Group, name: str, width: int) -> Entry:
+def _entry(group: Group, series: Series, width: int) -> Entry:
+    name, end = series.name, names.direction(series)
     curves = [each for run in group.runs for each in run.curves([name]).values()]
     if not curves:
         return "-", "", ""
-    arrow = runs.ARROWS[names.direction(curves[0].series)].strip()
+    arrow = runs.ARROWS[end].strip()
     if len(group.runs) > 1:
-        row = row_of(group, {name: names.direction(curves[0].series)})
+        row = row_of(group, {name: end})
         mean = row.figures.get(Column("best", name))
-        line = lines.across([lines.as_line(c.steps.astype(float), c.values, 150) for c in curves])
+        line = lines.across([lines.whole(c.steps.astype(float), c.values) for c in curves])
         trend = _trend(line.xs, line.ys, width) if len(line.xs) else "!"
         return str(row.figures[Column("last", name)]), f"{arrow} {mean}" if mean else "", trend
-    last, best, *_ = score(curve := curves[0])
+    found = score(curve := curves[0])
+    last, best = found.last, getattr(found, end or "best")
     text = f"{arrow} {_with_its_place(best, curve.series.axis)}" if best else ""
     return f"{last.value:.5g}", text, _trend(curve.steps, curve.values, width)
 
@@ -205,3 +238,19 @@ def _print_differences(sweep: Sweep) -> None:
         print_table(columns)
     else:
         say(f"The configs are {'the same' if len(known) == len(sweep.runs) else 'unknown'}.")
+
+
+def _print_code(runs: list[StoredRun]) -> None:
+    if rows := code.differences(runs):
+        print()
+        keys, *cells = zip(*rows[:_MAX_CODE_LINES], strict=True)
+        own = [Cells(run.name, each, least=10) for run, each in zip(runs, cells, strict=True)]
+        print_table([Cells("code and machine", keys, least=24), *own])
+        if len(rows) > _MAX_CODE_LINES:
+            say(f"{len(rows) - _MAX_CODE_LINES:,} more differ. writers view shows all.")
+    if len(runs) == 2 and (lines := code.between(*runs).splitlines()):
+        print()
+        say(f"The uncommitted code, from {runs[0].name} to {runs[1].name}:")
+        print_lines(lines[:_MAX_CODE_LINES], "  ")
+        if len(lines) > _MAX_CODE_LINES:
+            say(f"{len(lines) - _MAX_CODE_LINES:,} more lines. writers logs RUN --diff has all.")

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from writers.read.legend import printable
+
 BARS = "▁▂▃▄▅▆▇█"
 
 _GAP, _LEAST = 2, 5
@@ -29,14 +31,9 @@ def terminal_width() -> int:
     return max(shutil.get_terminal_size((100, 24)).columns, 40)
 
 
-def printable(text: str) -> str:
-    """Control characters are spelled out, so that a name can't drive the terminal."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    return text
-
-
 def _as_shown(text: str) -> str:
+    if text.isascii() and text.isprintable():
+        return text
     encoding = (sys.stdout.encoding or "utf-8").lower()
     text = printable(text) if encoding.startswith("utf") else printable(text).translate(_PLAIN)
     return text.encode(encoding, "backslashreplace").decode(encoding)
@@ -47,6 +44,12 @@ def say(*paragraphs: str, indent: str = "") -> None:
     for text in map(_as_shown, paragraphs):
         options = {"break_long_words": False, "break_on_hyphens": False}
         print(textwrap.fill(text, terminal_width(), subsequent_indent=indent, **options))  # type: ignore[arg-type]
+
+
+def print_lines(lines: Iterable[str], indent: str) -> None:
+    """As they are, each cut to the terminal's width."""
+    for line in lines:
+        print(_fit(indent + line.expandtabs(), terminal_width(), False).rstrip())
 
 
 def least_width(columns: Sequence[Cells]) -> int:

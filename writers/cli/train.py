@@ -12,11 +12,11 @@ from writers.checks import ConfigError
 from writers.cli.detectron2 import check_devices, lazy_config, train_lazy, train_yacs, yacs_config
 from writers.cli.errors import one_line_errors
 from writers.cli.jobs import owned_folder, say_where, start_named_wandb, with_overrides
-from writers.compat.printer import LOGGER_NAME
 from writers.config import get_cfg
 from writers.config.forms import look_up
 from writers.config.parse import read_file
 from writers.config.settings import Settings
+from writers.detectron2.printer import LOGGER_NAME
 from writers.process import get_rank
 
 HELP = "train the digits job, or a detectron2 model"
@@ -65,7 +65,7 @@ def _digits_config(args: argparse.Namespace) -> Any:
     if args.config_file:
         cfg.merge_from_file(args.config_file)
     else:
-        cfg.merge_from_list(["OUTPUT_DIR", "output/digits", "WANDB.PROJECT", "digits"])
+        cfg.merge_from_list(["OUTPUT_DIR", "output/digits"])
     return with_overrides(cfg, args)
 
 

@@ -7,12 +7,13 @@ import secrets
 import socket
 from contextlib import suppress
 
-from writers.analysis.sweep import QueryError
 from writers.notices import logger
+from writers.read.sweep import QueryError
+from writers.viewer import HOST
 
 HELP = "look at runs in a browser, live"
 
-_HOST, _PORTS = "127.0.0.1", range(6116, 6166)
+_PORTS = range(6116, 6166)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +31,10 @@ def run(args: argparse.Namespace) -> None:
             raise QueryError(f"{path} is not a run: there is no such folder")
     with _listen(args.port) as listening, suppress(KeyboardInterrupt):
         port, token = listening.getsockname()[1], secrets.token_hex(24)
-        print(f"Open http://{_HOST}:{port}/?token={token}")
+        print(f"Open http://{HOST}:{port}/?token={token}")
         if "SSH_CONNECTION" in os.environ:
             print(
-                f"On your own machine, first: ssh -NL {port}:{_HOST}:{port} {socket.gethostname()}"
+                f"On your own machine, first: ssh -NL {port}:{HOST}:{port} {socket.gethostname()}"
             )
         print("Ctrl-C stops it.", flush=True)
         from writers.viewer import server, watch  # while the browser starts
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 def _listen(port: int | None) -> socket.socket:
     for each in _PORTS if port is None else [port]:
         try:
-            return socket.create_server((_HOST, each))
+            return socket.create_server((HOST, each))
         except (OSError, OverflowError) as error:
             cause = error
     raise QueryError(f"port {each} can't be used ({cause}); choose another with --port")

@@ -8,20 +8,23 @@ from yacs.config import CfgNode
 from writers.config.lenient import make_lenient
 from writers.config.merge import merge, merge_words
 from writers.config.parse import read_file
-from writers.events.buffer import MAX_BACKLOG_MB
+from writers.events.tail import MAX_BACKLOG_MB
 from writers.files import PathLike
 from writers.registry import added_backends
+from writers.run.folder import STALL_S
 
 BUILT_IN_BACKENDS = ("console", "json", "tensorboard", "wandb", "mlflow", "record")
 _OVERRIDES = {"RULES": None, "PERIOD": None, "WINDOW": None}
 
 WRITERS: dict[str, Any] = {
-    "BACKENDS": ["console", "json", "tensorboard", "wandb", "record"],
+    "BACKENDS": ["console", "json", "tensorboard", "record"],
     "PERIOD": 20,
     "WINDOW": 20,
     "RULES": None,
     "METRICS": [],
     "MAX_BACKLOG_MB": MAX_BACKLOG_MB,
+    "HELPER": True,
+    "NOTIFY": None,
     "CONSOLE": {"PERIOD": None, "WINDOW": None},
     "JSON": _OVERRIDES | {"URL": None},
     "TENSORBOARD": _OVERRIDES | {"SPLIT": None, "SUBFOLDER": None, "URL": None},
@@ -40,7 +43,7 @@ WRITERS: dict[str, Any] = {
         "SYSTEM_PERIOD": 0,
         "ALERTS": False,
         "SPIKE_FACTOR": 4.0,
-        "STALL_SECONDS": 300.0,
+        "STALL_SECONDS": STALL_S,
         "PROGRESS_BAR": False,
     },
 }

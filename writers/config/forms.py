@@ -35,8 +35,10 @@ def as_mapping(cfg: Any) -> dict[Any, Any]:
 def as_data(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.name
-    if value is None or type(value) in (str, bool, int, float):
+    if value is None or type(value) in (bool, int, float):
         return value
+    if type(value) is str:  # a path may have bytes that aren't text, which YAML can't hold
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if is_a(value, "omegaconf", "Container"):
         return _from_omegaconf(value)
     if isinstance(value, Namespace | SimpleNamespace) or is_a(value, "jsonargparse", "Namespace"):
@@ -57,7 +59,9 @@ def as_data(value: Any) -> Any:
     named = type(value) if is_a(value, "torch.nn", "Module") else value
     if inspect.isclass(named) or inspect.isfunction(named):  # as a LazyConfig's ``_target_``
         return f"{named.__module__}.{named.__qualname__}"
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return as_data(
+        str.__str__(os.fsdecode(value) if isinstance(value, os.PathLike) else str(value))
+    )
 
 
 def _as_key(key: Any) -> Any:

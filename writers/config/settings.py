@@ -1,6 +1,8 @@
 """The part of any config that concerns writers, checked in full before anything is made."""
 
-from collections.abc import Iterator, Mapping
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from writers.checks import ConfigError, one_of, whole_number
-from writers.config.defaults import BUILT_IN_BACKENDS, get_cfg
+from writers.config.defaults import BUILT_IN_BACKENDS, WRITERS, get_cfg
 from writers.config.forms import (
     SECTIONS,
     as_data,
@@ -24,10 +26,13 @@ from writers.config.forms import (
 from writers.config.merge import merge
 from writers.config.rules import lower_keys, read_rules
 from writers.events.names import check_definition
-from writers.record.facts import mask_config
+from writers.masking import MASK, mask_config
+from writers.record import launched
 from writers.registry import added_backends
 from writers.rules import Rule
+from writers.run.notifier import check_urls
 
+_WANDB_VARIABLES = ("PROJECT", "NAME", "RUN_ID", "RUN_GROUP", "JOB_TYPE", "TAGS", "SWEEP_ID")
 _METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best")
 
 
@@ -59,11 +64,22 @@ class Settings:
     ) -> None:
         self.is_yacs = isinstance(cfg, CfgNode)
         self.backend_options: Mapping[str, dict[str, Any]] = {}  # a front end's, by back end
+        self.labels: dict[str, Any] = {}  # the run's tags and notes
+        self.may_only_score = False  # and then the run keeps the config that it has
+        self.unshared: set[str] = set()  # back ends whose runs the user's code can't be using
         self.source = as_mapping(cfg)
         self.cfg = get_cfg()
-        for layer in (before or {}, our_sections(cfg), after or {}):
+        for layer in (before or {}, ours := our_sections(cfg), after or {}):
             merge(self.cfg, layer)
+        names = self.cfg.WRITERS.BACKENDS
+        is_named = "WRITERS.BACKENDS" in (after or {}) or _names_backends(cfg, ours)
+        if not is_named and "json" in names and _asks_for_wandb(self.source, ours):
+            self.cfg.WRITERS.BACKENDS = [*names, "wandb"]
         cfg, section = self.source, self.cfg.WRITERS
+        if launch := launched.options():
+            section.BACKENDS = [*dict.fromkeys([*section.BACKENDS, *launch["to"], "record"])]
+        self.notify = check_urls("WRITERS.NOTIFY", section.NOTIFY)
+        self.notifies = bool(self.notify or launched.urls())
         if turns_wandb_off(cfg):
             section.BACKENDS = [name for name in section.BACKENDS if str(name).lower() != "wandb"]
         self.output_dir = (
@@ -73,15 +89,15 @@ class Settings:
         self.saved = cfg  # with the run
         if output_dir:
             ours = {key: as_data(self.cfg[key]) for key in SECTIONS}
-            self.saved = cfg | {"OUTPUT_DIR": output_dir}
+            self.saved = cfg | {"OUTPUT_DIR": as_data(output_dir)}
             self.saved |= {k: v for k, v in ours.items() if isinstance(cfg.get(k, v), dict)}
         self.max_iter = look_up(cfg, "SOLVER", "MAX_ITER") or look_up(cfg, "train", "max_iter")
         with config_errors():
             self.period = whole_number("WRITERS.PERIOD", section.PERIOD)
             self.window = whole_number("WRITERS.WINDOW", section.WINDOW)
             self.max_backlog_mb = whole_number("WRITERS.MAX_BACKLOG_MB", section.MAX_BACKLOG_MB)
-            names = dict.fromkeys(str(name).lower() for name in section.BACKENDS)
-            self.backends = [self.backend(name) for name in names]
+            distinct = dict.fromkeys(str(name).lower() for name in section.BACKENDS)
+            self.backends = [self.backend(name) for name in distinct]
             self.monitors = _check_monitors(section.MONITORS)
         with config_errors("WRITERS.METRICS: "):
             self.metrics = [_metric(spec) for spec in section.METRICS or ()]
@@ -113,7 +129,7 @@ class Settings:
         self.saved = self.source | self.saved
 
     def shown(self) -> dict[str, Any]:
-        """The part of the config that dashboards show. Those may be shared, so it has no secret."""
+        """The part of the config that dashboards show, with no secret."""
         return mask_config(self._chosen())
 
     def _chosen(self) -> dict[str, Any]:
@@ -130,10 +146,10 @@ class Settings:
         found = {name.lower(): look_up(self.saved, name) for name in names}
         return {name: value for name, value in found.items() if value is not None}
 
-    def monitors_that_are_on(self) -> str:
+    def monitors_that_are_on(self, but: Collection[str] = ()) -> str:
         on = [key for key, value in self.monitors.items() if key.endswith("_PERIOD") and value]
         on += [key for key, value in self.monitors.items() if value is True]
-        return ", ".join(f"WRITERS.MONITORS.{key}" for key in on)
+        return ", ".join(f"WRITERS.MONITORS.{key}" for key in on if key not in but)
 
     def uses(self, name: str) -> bool:
         return any(backend.name == name for backend in self.backends)
@@ -147,6 +163,43 @@ class Settings:
         """In the user's own words, while those still name the folder."""
         is_same = Path(self._typed_dir or "").absolute() == Path(self.folder())
         return str(self._typed_dir) if is_same else self.folder()
+
+
+def _names_backends(cfg: Any, ours: Mapping[str, Any]) -> bool:
+    """A yacs config always has the key. There, only another value than the default names any."""
+    names = look_up(ours, "WRITERS", "BACKENDS")
+    return names is not None and not (isinstance(cfg, CfgNode) and names == WRITERS["BACKENDS"])
+
+
+def _asks_for_wandb(cfg: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    """By its section, a switch, a variable that describes a run, or a run that is active.
+
+    A login or a server's address says only that the user has an account.
+    """
+    sections = ours.get("WANDB"), look_up(ours, "WRITERS", "WANDB")
+    is_set = any(value is not None for each in sections for value in (each or {}).values())
+    switch = look_up(cfg, "wandb")
+    is_on = True in (switch, look_up(switch, "enabled"), look_up(switch, "enable"))
+    has_a_variable = any(os.environ.get(f"WANDB_{key}") for key in _WANDB_VARIABLES)
+    is_active = getattr(sys.modules.get("wandb"), "run", None) is not None
+    return is_set or is_on or has_a_variable or is_active
+
+
+def stored_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's saved config, less the settings that this process can't use.
+
+    Those are what has been masked, and the sections of back ends that aren't installed.
+    """
+
+    def usable(node: Any) -> Any:
+        if not isinstance(node, Mapping):
+            return node
+        kept = {k: v for k, v in node.items() if str(k).upper() != "NOTIFY"}
+        return {k: usable(v) for k, v in kept.items() if not (isinstance(v, str) and MASK in v)}
+
+    ours, known = usable(our_sections(stored)), get_cfg().WRITERS
+    ours["WRITERS"] = {k: v for k, v in (ours.get("WRITERS") or {}).items() if k.upper() in known}
+    return {k: v for k, v in stored.items() if str(k).upper() not in ours} | ours
 
 
 @contextmanager

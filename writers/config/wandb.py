@@ -79,6 +79,7 @@ def init_arguments(
     """`given` are arguments of `wandb.init` as the user has passed them."""
     section = plain(settings.cfg.WANDB)
     arguments = {key.lower(): value for key, value in section.items() if value is not None}
+    arguments = settings.labels | arguments
     names = [arguments.get("name"), config_file and os.path.basename(config_file)]
     arguments["name"] = "_".join(filter(None, names)) or None
     if "settings" in arguments and isinstance(arguments["settings"], dict):
@@ -88,7 +89,8 @@ def init_arguments(
         arguments.setdefault("dir", home_of(settings))
     with config_errors("WANDB: "):
         named = {"cfg_file": config_file} if config_file else {}
-        arguments["config"] = settings.shown() | named | dict(arguments.get("config") or {})
+        shown = {} if settings.may_only_score else settings.shown()  # it comes once that is known
+        arguments["config"] = shown | named | dict(arguments.get("config") or {})
         for key in ("config_sections", "config_exclude_keys"):
             arguments.pop(key, None)
         return check_arguments(arguments)

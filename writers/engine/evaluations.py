@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from writers.config.open_run import start_without_console
 from writers.config.settings import Settings
 from writers.config.wandb import folder_name, own_name
 from writers.events.names import OF_A_CLASS
 from writers.events.storage import EventStorage
 from writers.files import PathLike, find
 from writers.process import get_rank
+from writers.run.open_run import start_without_console
 
 
 def put_class_table(storage: EventStorage, results: Any) -> None:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from writers.delivery.worker import Watcher
 from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.events.snapshots import on_device, widened
 from writers.events.storage import EventStorage
-from writers.pipeline.assignment import Assignment
-from writers.pipeline.worker import Watcher
 from writers.process import get_rank
 from writers.run.run import Run
 
@@ -82,15 +81,14 @@ class _Watcher(Watcher):
     def wants(self, buffer: Buffer) -> bool:
         return buffer.arrives_later and self.error is None
 
-    def process(self, assignment: Assignment, chunks: list[Chunk]) -> None:
-        for chunk in chunks:
-            scalars = chunk.scalars()
-            for row in np.flatnonzero(~np.isfinite(scalars.values)):
-                name, reduce, *_ = scalars.series[scalars.ids[row]]
-                is_evaluation = reduce == "all" and name != _TOTAL
-                if name.endswith(_TOTAL) and not is_evaluation and self.error is None:
-                    same = scalars.take(scalars.steps == scalars.steps[row])
-                    names = [same.series[key].name for key in same.ids.tolist()]
-                    pairs = zip(names, same.values.tolist(), strict=True)
-                    losses = {each: value for each, value in pairs if "loss" in each}
-                    self.error = _error(int(scalars.steps[row]), losses)
+    def process(self, chunk: Chunk) -> None:
+        scalars = chunk.scalars()
+        for row in np.flatnonzero(~np.isfinite(scalars.values)):
+            name, reduce, *_ = scalars.series[scalars.ids[row]]
+            is_evaluation = reduce == "all" and name != _TOTAL
+            if name.endswith(_TOTAL) and not is_evaluation and self.error is None:
+                same = scalars.take(scalars.steps == scalars.steps[row])
+                names = [same.series[key].name for key in same.ids.tolist()]
+                pairs = zip(names, same.values.tolist(), strict=True)
+                losses = {each: value for each, value in pairs if "loss" in each}
+                self.error = _error(int(scalars.steps[row]), losses)

@@ -145,7 +145,7 @@ class TrainerBase:
 def start_run(storage: EventStorage, folder: Folder | None = None) -> Run:
     """The run of a trainer with detectron2's loop."""
     run = Run.of(storage)
-    run.buffer.has_loop = True
+    run.clock.has_loop = True
     return run.start(folder, ranks="trainer")
 
 

@@ -6,7 +6,6 @@ counted. Cuts are made under a lock, so chunks reach the run in the order of the
 
 import struct
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +18,7 @@ import numpy as np
 
 from writers import signals
 from writers.events.chunk import Chunk, Reason
+from writers.events.clock import Clock
 from writers.events.entries import (
     ENTRY_BYTES,
     SNAPSHOT_BYTES,
@@ -35,11 +35,11 @@ from writers.events.media.histogram import bin_together
 from writers.events.names import Catalog, Series, check_name
 from writers.events.scalars import NO_SCALARS, UNKNOWN, Scalars, join
 from writers.events.snapshots import Snapshot, start_copies
+from writers.events.tail import Tail
 from writers.locks import Lock
-from writers.notices import Notices, logger
+from writers.notices import Notices
 from writers.process import get_rank
 
-MAX_BACKLOG_MB = 256
 _CUT_BYTES = 8 << 20
 _PART_BYTES = 2048  # of the objects that hold even one value's columns
 _MAX_LAYOUTS = 4096
@@ -51,7 +51,7 @@ class Receiver(Protocol):
     """The run that a storage's chunks go to."""
 
     def receive(self, chunk: Chunk) -> None:
-        """Take a chunk without waiting."""
+        """Hear of a chunk that the tail has taken, without waiting."""
 
     def wait_for_room(self, reason: Reason) -> None: ...
 
@@ -83,11 +83,8 @@ def placed(place: Place) -> Iterator[None]:
 
 class Buffer:
     def __init__(self, start_iter: int, max_history: int) -> None:
-        self.iteration = self.start_iter = start_iter
-        self.has_loop = False  # set by a loop that will step it, before its first step
-        self.follows_steps = False  # the iteration is only the highest step, so it is no clock
+        self.clock, self.tail = Clock(start_iter), Tail()
         self.entries: list[Entry] = []
-        self.max_bytes = MAX_BACKLOG_MB << 20
         self.open_bytes = 0  # an estimate of what has been put since the last cut
         self.cut_at_bytes = _CUT_BYTES
         self.uses_device = False
@@ -103,20 +100,17 @@ class Buffer:
         self.across_ranks: Callable[[Chunk], Chunk] | None = None
         self.copies: list[Chunk] | None = None  # if set, it gets each chunk, within the limit
         self._copied_bytes = 0
+        self.has_view_readers = False  # hand-written writers, which read media from the storage
         self.written_at: int | None = None  # the iteration of the last write
         self._media: list[Media] = []
         self._axis_values: dict[str, Number] = {}
         self._sealed: list[Entries] = []
-        self._sealed_bytes = self._chunks_cut = 0
+        self._sealed_bytes = 0
         self._last_cut: tuple[int, Reason] | None = None
-        self._unwritten: deque[Chunk] = deque()
-        self._unwritten_bytes = 0
-        self._unwritten_are_whole = True
 
     @property
-    def is_stepped(self) -> bool:
-        """Whether a loop moves the iteration on."""
-        return self.has_loop or self.iteration != self.start_iter
+    def max_bytes(self) -> int:
+        return self.tail.max_bytes
 
     @property
     def arrives_later(self) -> bool:
@@ -124,7 +118,7 @@ class Buffer:
         return self.uses_device or self.across_ranks is not None
 
     def limit_backlog(self, megabytes: float) -> None:
-        self.max_bytes = int(megabytes * 2**20)
+        self.tail.max_bytes = int(megabytes * 2**20)
         self.cut_at_bytes = min(_CUT_BYTES, self.max_bytes // 4)
 
     # How names are shown
@@ -238,7 +232,7 @@ class Buffer:
     def _clocks(self, step: int | None) -> tuple[int, int, float]:
         """The step, the iteration and the wall time of a put."""
         place = _place.get()
-        iteration = self.iteration if place.iteration is None else place.iteration
+        iteration = self.clock.iteration if place.iteration is None else place.iteration
         return iteration if step is None else step, iteration, place.wall_time or time.time()
 
     def _x(self, series: Series) -> Number:
@@ -258,41 +252,42 @@ class Buffer:
             chunk = self._take(reason)
             if self.across_ranks:
                 chunk = self.across_ranks(chunk)
-            if self.follows_steps or not self.is_stepped:
-                chunk = _without_a_clock(chunk, self.follows_steps)
+            if self.clock.follows_steps or not self.clock.is_stepped:
+                chunk = _without_a_clock(chunk, self.clock.follows_steps)
             self._pass_on(chunk)
         if self.receiver and reason in ("size", "write"):  # the others have deadlines
             self.receiver.wait_for_room(reason)
 
     def _pass_on(self, chunk: Chunk) -> None:
-        self._keep_until_written(chunk)
+        self.tail.add(chunk)
+        if chunk.reason in ("write", "close"):
+            self.written_at = chunk.iteration
         if self.copies is not None and chunk.has_events:
             self.copies.append(chunk)
             self._copied_bytes += chunk.nbytes
             self.copies = self.copies if self._copied_bytes < self.max_bytes else None
         if self.receiver:
             self.receiver.receive(chunk)
+        else:
+            self.tail.drop_oldest()
 
     def adopt(self, chunk: Chunk) -> None:
         """Take the events of another buffer's chunk, with no iteration."""
         with self.lock:
-            self._chunks_cut += 1
-            place = {"number": self._chunks_cut, "iteration": self.iteration, "reason": "time"}
+            place = {"number": self.tail.end, "iteration": self.clock.iteration, "reason": "time"}
             self._pass_on(_without_a_clock(replace(chunk, **place), True))  # type: ignore[arg-type]
 
-    def unwritten(self) -> list[Chunk]:
-        """The chunks since the last write, for a writer that joins now. Hold `lock`."""
-        if not self._unwritten_are_whole:
-            self._unwritten_are_whole = True
-            logger.warning(
-                f"Over {self.max_bytes / 2**20:g} MB of events were put before any writer was "
-                "made; the oldest are gone. Make the writers first."
-            )
-        return list(self._unwritten)
+    def forget(self) -> None:
+        """In a forked child: what has been put so far is the parent's to deliver."""
+        if not self.uses_device:  # which a child can't reach
+            self._seal([], 0)
+        self.entries, self._media, self._sealed, self._sealed_bytes = [], [], [], 0
+        limit, self.tail = self.max_bytes, Tail()
+        self.tail.max_bytes, self.across_ranks, self.copies = limit, None, None
 
     def has_unkept_events(self) -> bool:
         """For a storage with no back end: whether a kill would lose any. Rank 0 keeps them."""
-        is_waiting = self._holds_events() or any(each.has_events for each in list(self._unwritten))
+        is_waiting = self._holds_events() or self.tail.has_unwritten_events()
         return is_waiting and get_rank() == 0
 
     def _holds_events(self) -> bool:
@@ -302,9 +297,9 @@ class Buffer:
         """An empty chunk is needed where it tells the record that a write happened."""
         if self._holds_events():
             return True
-        if reason in ("size", "time") or self._last_cut == (self.iteration, reason):
+        if reason in ("size", "time") or self._last_cut == (self.clock.iteration, reason):
             return False
-        return reason != "write" or self._last_cut != (self.iteration, "close")
+        return reason != "write" or self._last_cut != (self.clock.iteration, "close")
 
     def _take(self, reason: Reason) -> Chunk:
         media = [self._with_axis(event) for event in _drain(self._media)]
@@ -315,14 +310,13 @@ class Buffer:
         parts, self._sealed = self._sealed, []
         scalar_bytes, self._sealed_bytes, self.open_bytes = self._sealed_bytes, 0, 0
         revised = set(_drain(self.catalog.revised))
-        self._last_cut = self.iteration, reason
-        self._chunks_cut += 1
+        self._last_cut = self.clock.iteration, reason
         return Chunk(
             partial(_scalars_of, parts, self.catalog.table, revised),
             media,
-            self.iteration,
+            self.clock.iteration,
             reason,
-            number=self._chunks_cut,
+            number=self.tail.end,
             count_scalars=lambda: sum(part.count() for part in parts),
             has_events=bool(parts or media),
             scalar_bytes=scalar_bytes,
@@ -353,18 +347,6 @@ class Buffer:
         with self.lock:
             if self.entries:
                 self._seal([], sum(event.content.nbytes for event in self._media))
-
-    def _keep_until_written(self, chunk: Chunk) -> None:
-        if chunk.reason in ("write", "close"):
-            self.written_at, self._unwritten_bytes = chunk.iteration, 0
-            self._unwritten.clear()
-            self._unwritten_are_whole = True
-            return
-        self._unwritten.append(chunk)
-        self._unwritten_bytes += chunk.nbytes
-        while self._unwritten_bytes > self.max_bytes and len(self._unwritten) > 1:
-            self._unwritten_bytes -= self._unwritten.popleft().nbytes
-            self._unwritten_are_whole = False
 
 
 def _scalars_of(parts: list[Entries], table: list[Series], revised: set[int]) -> Scalars:

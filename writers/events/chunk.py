@@ -1,8 +1,8 @@
 """A chunk: a stretch of raw events. Every worker of a run gets the same ones, in the same order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,11 +34,12 @@ class Chunk:
     iteration: int  # the storage's, at the cut
     reason: Reason
     cuts: Sequence[Cut] = ()
-    number: int = 0  # a storage's chunks count up
+    number: int = 0  # a storage's chunks count up. A stored one has that of its first
     count_scalars: Callable[[], int] | None = None  # without waiting
     has_events: bool = True  # of this rank. It stays true where a worker gets only part
     scalar_bytes: int = 0
     media_bytes: int = 0
+    marks: Sequence[Any] = ()  # the record's, of what these events hide
 
     @classmethod
     def stored(cls, scalars: Scalars, media: Sequence[Media], cuts: Sequence[Cut]) -> "Chunk":
@@ -76,3 +77,26 @@ class Chunk:
         """Of a stored chunk, the events between two counts of scalars and media."""
         scalars = self.scalars().take(slice(start[0], stop[0]))
         return Chunk.stored(scalars, self.media[start[1] : stop[1]], ())
+
+    def from_number(self, number: int) -> "Chunk":
+        """Of a stored chunk, the live ones from that number on."""
+        if (skipped := number - self.number) <= 0:
+            return self
+        rows, media, *_ = self.cuts[skipped - 1]
+        cuts = [Cut(cut[0] - rows, cut[1] - media, *cut[2:]) for cut in self.cuts[skipped:]]
+        rest = Chunk.stored(self.scalars().take(slice(rows, None)), self.media[media:], cuts)
+        return replace(rest, number=number, marks=self.marks)
+
+    def pieces(self) -> Iterator["Chunk"]:
+        """Of a stored chunk, the live ones."""
+        start: tuple[int, ...] = (0, 0)
+        for number, cut in enumerate(self.cuts, self.number):
+            scalars, media = (
+                self.scalars().take(slice(start[0], cut[0])),
+                self.media[start[1] : cut[1]],
+            )
+            yield replace(
+                Chunk.stored(scalars, media, [Cut(scalars.size, len(media), *cut[2:])]),
+                number=number,
+            )
+            start = cut[:2]

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from writers.internals import never_compiled
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _classes: list[type] = []
@@ -41,7 +43,7 @@ def never_traced(method: F) -> F:
         if not (is_tracing() or "torch._dynamo" in sys.modules):
             return method(*arguments, **options)
         if not marked:
-            marked.append(_disable(method))
+            marked.append(never_compiled(method))
         return marked[0](*arguments, **options)
 
     return cast(F, put)
@@ -52,11 +54,5 @@ def untraced(method: F) -> F:
     while _classes:
         kind = _classes.pop()
         for name in [name for name in vars(kind) if name.startswith("put_scalar")]:
-            setattr(kind, name, _disable(vars(kind)[name]))
-    return _disable(method)
-
-
-def _disable(method: F) -> F:
-    import torch._dynamo
-
-    return torch._dynamo.disable(method)  # noqa: SLF001
+            setattr(kind, name, never_compiled(vars(kind)[name]))
+    return never_compiled(method)

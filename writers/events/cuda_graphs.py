@@ -1,19 +1,30 @@
-"""Keeping out of the way of a CUDA graph's capture."""
+"""Calls to a GPU from our threads: on the right device, and beside a CUDA graph's capture."""
 
 import ctypes
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from writers.locks import is_our_thread
+
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED, and HIP's too
+
+
+def is_capturing_on(device: Any) -> bool:
+    """Of its current stream. torch's own call asks the current device, which may be another."""
+    cuda = sys.modules["torch"].cuda
+    if device.index == cuda.current_device():
+        return cuda.is_current_stream_capturing()
+    return is_capturing(cuda.current_stream(device))
 
 
 def is_capturing(stream: Any) -> bool:
     cuda = sys.modules["torch"].cuda
-    with cuda.stream(stream):
+    if stream.device.type != "cuda":
+        return False
+    with cuda.device(stream.device), cuda.stream(stream):
         return cuda.is_current_stream_capturing()
 
 
@@ -24,7 +35,10 @@ def beside_any_capture(device: Any) -> Iterator[None]:
     While the training thread captures a graph, CUDA lets no other thread query an event or
     allocate memory, and fails the capture if one does, unless that thread is in relaxed mode.
     """
-    is_ours = threading.current_thread().name.startswith("writers-")
+    is_ours = is_our_thread()
+    if is_ours and device.type in ("cuda", "xpu"):
+        # A new thread's is device 0, where a call would make a context. So it is never put back.
+        getattr(sys.modules["torch"], device.type).set_device(device)
     exchange = _exchange_mode() if is_ours and device.type == "cuda" else None
     if exchange is None:
         yield

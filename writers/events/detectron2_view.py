@@ -3,11 +3,16 @@
 from collections import deque
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from writers.events.buffer import Buffer
 from writers.events.media.base import Content
 from writers.events.media.histogram import bins_of
 from writers.locks import Lock
+
+_UNWANTED_MB = 16  # that the lists keep where workers deliver, and no reader is known
+
+hand_written: "WeakValueDictionary[int, Any]" = WeakValueDictionary()  # every such writer, by id
 
 
 class MediaList:
@@ -44,11 +49,13 @@ class MediaList:
 
     def read(self) -> list[Any]:
         with self._lock:
+            self._buffer.has_view_readers = True
             if self._dropped:
                 self._buffer.notices.warn_once(
                     self._attribute,
                     f"storage.{self._attribute} lacks its {self._dropped:,} oldest items: it keeps "
-                    f"the newest {self._buffer.max_bytes / 2**20:g} MB. Clear it more often.",
+                    f"the newest {self._buffer.max_bytes / 2**20:g} MB, or {_UNWANTED_MB} MB until "
+                    "it is first read. Clear it more often.",
                 )
             while self._unread:
                 make_item, nbytes = self._unread.popleft()
@@ -75,7 +82,10 @@ class Detectron2View:
         self._trim()
 
     def _trim(self) -> None:
-        while self.images.nbytes + self.histograms.nbytes > self._buffer.max_bytes:
+        buffer = self._buffer
+        is_wanted = hand_written or buffer.has_view_readers or not buffer.tail.has_cursors()
+        limit = buffer.max_bytes if is_wanted else min(buffer.max_bytes, _UNWANTED_MB << 20)
+        while self.images.nbytes + self.histograms.nbytes > limit:
             max(self.images, self.histograms, key=lambda items: items.nbytes).drop_oldest()
 
 

@@ -69,7 +69,7 @@ def from_one_device(values: Sequence[Any]) -> Snapshot | None:
 
 def to_number(value: Any) -> Number:
     """A float, or a snapshot of a one-element tensor that can't be read without waiting."""
-    if isinstance(value, float):
+    if isinstance(value, float | Snapshot):
         return value
     if plain := from_host([value]):
         return float(plain[0])

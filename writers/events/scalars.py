@@ -45,6 +45,8 @@ class Scalars(NamedTuple):
 
     def present(self) -> list[int]:
         """The places in `series` that have values."""
+        if len(self.series) < 2:
+            return [0] if self.size else []
         return np.flatnonzero(np.bincount(self.ids, minlength=len(self.series))).tolist()
 
     def compact(self) -> "Scalars":

@@ -1,6 +1,6 @@
 """Copies of arrays and tensors as they were at the put, and their way from a device to the host.
 
-Nothing here waits for a device except `Snapshot.numpy` and `Snapshot.as_put`.
+Nothing here waits for a device except `Snapshot.numpy` and `Snapshot.as_put`, and a put on MPS.
 """
 
 import math
@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from writers.events import spares
-from writers.events.cuda_graphs import beside_any_capture, is_capturing
+from writers.events.cuda_graphs import beside_any_capture, is_capturing, is_capturing_on
 from writers.events.shards import is_dtensor
-from writers.locks import in_the_background
+from writers.locks import in_the_background, on_main_thread
 
 MAX_EVENT_MB = 256
 
@@ -46,7 +46,9 @@ def numeric(value: Any) -> Any:
             raise TypeError(f"needs real numbers, not {value.dtype}")
         value = value.detach() if value.requires_grad else value
         value = value.to_local() if is_dtensor(value) else value
-        if value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing():
+        if value.device.type == "mps":  # it aborts if a second thread calls it
+            value = value.cpu()
+        if value.is_cuda and is_capturing_on(value.device):
             raise ValueError("a CUDA graph is being captured; put its output after each replay")
         if value.layout != sys.modules["torch"].strided:
             return value.to_dense()
@@ -56,6 +58,15 @@ def numeric(value: Any) -> Any:
         held = f" of {array.dtype}" if array.ndim else ""
         raise TypeError(f"needs real numbers, not {type(value).__name__}{held}")
     return array
+
+
+def _streams(device: Any) -> Any:
+    """The module that has the device's streams, if it has any."""
+    return getattr(sys.modules["torch"], device.type) if device.type in ("cuda", "xpu") else None
+
+
+def _current_stream(device: Any) -> Any:
+    return (module := _streams(device)) and module.current_stream(device)
 
 
 def size_of(data: Any) -> int:
@@ -102,9 +113,7 @@ class Snapshot:
             self._data = _copy_on_host(data)
         self._copy: _HostCopy | None = None
         self._offset = 0
-        self._stream = None
-        if self.on_device and data.is_cuda:
-            self._stream = sys.modules["torch"].cuda.current_stream(data.device)
+        self._stream = _current_stream(data.device) if self.on_device else None
 
     def as_put(self) -> Any:
         """The values on the host, as the array type that was put."""
@@ -114,8 +123,13 @@ class Snapshot:
             return self._copy.wait()[self._offset : end].reshape(self.shape)
         if not self.on_device:
             return data
-        with beside_any_capture(data.device):
+        if self._stream is None:
             return data.cpu()
+        with beside_any_capture(data.device):
+            while is_capturing(self._stream) and not on_main_thread():
+                time.sleep(0.001)
+            with _streams(data.device).stream(self._stream):  # after the work that makes it
+                return data.cpu()
 
     def numpy(self) -> np.ndarray:
         data = self.as_put()
@@ -134,7 +148,7 @@ class Snapshot:
         return self.numpy().ravel()
 
     def awaiting_copy(self) -> tuple[Any, Any] | None:
-        """The tensor and its CUDA stream, if it is on a device and no copy has been started."""
+        """The tensor and its stream, if it is on a device and no copy has been started."""
         return (self._data, self._stream) if self.on_device and self._copy is None else None
 
     def move_to(self, copy: "_HostCopy", offset: int) -> None:
@@ -173,8 +187,10 @@ class _HostCopy:
         torch = sys.modules["torch"]
         self._device = device = tensors[0].device
         for stream in set(streams) - {None}:
-            current = torch.cuda.current_stream(device)
-            if is_capturing(stream):  # a copy would become part of the graph
+            current = _current_stream(device)
+            if is_capturing(stream) or is_capturing(
+                current
+            ):  # a copy would become part of the graph
                 raise RuntimeError("a graph is being captured")
             if stream != current:
                 current.wait_stream(stream)  # orders the device's work; the host goes on
@@ -185,13 +201,12 @@ class _HostCopy:
         self._array: np.ndarray | None = None
         self._event = None
         self._lock = threading.Lock()
-        self._started = device.type in ("cuda", "xpu", "mps")
+        self._started = _streams(device) is not None
         if self._started:
             # With non_blocking, torch puts the copy in pinned memory.
             self._tensor = self._tensor.to("cpu", non_blocking=True)
-            backend = getattr(torch, device.type)
-            self._event = backend.Event()
-            self._event.record(*([] if device.type == "mps" else [backend.current_stream(device)]))
+            self._event = _streams(device).Event()
+            self._event.record(_current_stream(device))
 
     def wait(self) -> Any:
         with beside_any_capture(self._device):

@@ -80,6 +80,7 @@ class EventStorage:
 
     def __init__(self, start_iter: int = 0, max_history: int = 10_000) -> None:
         self._buffer = Buffer(check_step(start_iter), whole_number("max_history", max_history))
+        self._clock = self._buffer.clock
         self._prefix = ContextVar("name_scope", default="")
         self._view = Detectron2View(self._buffer)
         compiling.speed_up()
@@ -115,7 +116,7 @@ class EventStorage:
         except (KeyError, TypeError, struct.error):
             packed = None
         if packed:
-            iteration = buffer.iteration
+            iteration = self._clock.iteration
             step = iteration if cur_iter is None else check_step(cur_iter)
             buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
             buffer.open_bytes += _ONE_VALUE_BYTES
@@ -170,7 +171,7 @@ class EventStorage:
             except (struct.error, RuntimeError):
                 packed = None  # such as an integer too large for a float; the checked path says so
             if packed:
-                iteration = buffer.iteration
+                iteration = self._clock.iteration
                 step = iteration if cur_iter is None else check_step(cur_iter)
                 buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
                 buffer.open_bytes += nbytes
@@ -403,21 +404,21 @@ class EventStorage:
 
     def step(self) -> None:
         """Go on to the next iteration."""
-        self._buffer.iteration += 1
+        self._clock.iteration += 1
 
     @property
     def iter(self) -> int:
         """The current iteration. A loop may set it instead of calling `step`."""
-        return self._buffer.iteration
+        return self._clock.iteration
 
     @iter.setter
     def iter(self, val: int) -> None:
-        self._buffer.iteration = check_step(val)
+        self._clock.iteration = check_step(val)
 
     @property
     def iteration(self) -> int:
         """The same as `iter`, under its older name."""
-        return self._buffer.iteration
+        return self._clock.iteration
 
     def flush(self, timeout: float = 30) -> bool:
         """Make all that was put so far safe from a kill. Call it before you save a checkpoint.
@@ -519,13 +520,25 @@ def put_content(storage: EventStorage, step: int, kind: Any, name: str, *argumen
     storage._put_media(step, storage._content(kind, name, *arguments))  # noqa: SLF001
 
 
+def put_content_made(storage: EventStorage, step: int, named: list[tuple[str, Content]]) -> None:
+    """Put events whose contents are made already."""
+    for name, content in named:
+        content.name = scoped(storage, name)
+    if named:
+        storage._put_media(step, *[content for _, content in named])  # noqa: SLF001
+
+
 def check_step(value: Any) -> int:
     try:
-        if not isinstance(value, str) and -(2**62) < (step := int(value)) < 2**62:
-            return step
+        if not isinstance(value, str) and -(2**62) < (step := int(value)) < 2**62:  # noqa: SIM102
+            if step is value or step == value:
+                return step
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"an iteration must be a whole number, not {value!r}")
+    raise ValueError(
+        f"a step must be a whole number, not {value!r}. To plot against a fraction, such as the "
+        'epoch, log that as a scalar, and call define("*", axis="epoch")'
+    )
 
 
 def _step(cur_iter: Any) -> int | None:

@@ -72,17 +72,6 @@ def load_for_evaluation(model: Any, folder: str, weights: str, resume: bool) -> 
     return weights, checkpointer.load(weights).get("iteration")
 
 
-def follow_moved_weights(weights: str, folder: str, previous: Path | None) -> str:
-    """A new run may start from the last one's best model, which has just been moved aside."""
-    moved, path = [previous], Path(weights)
-    if comm.get_world_size() > 1:
-        dist.broadcast_object_list(moved)
-    is_here = path.parent.resolve() == Path(folder).resolve()
-    if moved[0] and is_here and (moved[0] / path.name).is_file():
-        return str(moved[0] / path.name)
-    return weights
-
-
 def prepare_data(names: Iterable[str], output_dir: str) -> None:
     """Draw and register the shapes, if they are named, and check the other names."""
     for name in filter(None, names):

@@ -1,1 +1,1 @@
-"""The run record: every raw value and media file. docs/record.md describes the format."""
+"""The run record: every raw value and media file. docs/reference/format.md describes the format."""

@@ -1,33 +1,39 @@
-"""Writing one attempt: a run from one start to its end or its kill."""
+"""Writing one attempt: a process's part in a run, from its start to its end or its kill."""
 
+import os
 from array import array
-from bisect import bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from writers.events.chunk import Chunk, Cut
 from writers.events.media.base import Media
+from writers.events.names import Series
 from writers.events.scalars import join
 from writers.files import AppendFile
 from writers.record import batches, layout, stream
 from writers.record.index import Stretch
+from writers.record.journal import Frame, Journal
 from writers.record.media import MediaFiles
 
-_WORTH_A_SEGMENT = 1 / 16  # of a full one, at the close
+_MAX_BATCH_BYTES = 4 << 20  # of chunks in memory
+_MAX_STALE_BYTES = 1 << 20  # in the journal
 
 
 class AttemptFile:
-    """Touches no file until it is used."""
+    """Touches no file until it is used. After an error, any call may be repeated."""
 
-    def __init__(self, run: Path, number: int, start_iter: int | None) -> None:
-        self.run, self.number, self.start_iter = run, number, start_iter
+    def __init__(
+        self, run: Path, number: int, start_iter: int | None, join: str | None = None
+    ) -> None:
+        self.run, self.number = run, number
+        self._head: dict[str, Any] = {"start_iter": start_iter} | ({"join": join} if join else {})
         self._file = AppendFile(layout.attempt_file(run, number))
+        self._journal = Journal(layout.journal_file(run, number))
         self._media = MediaFiles(layout.record_folder(run), number)
-        # For each batch: its offset, and the numbers of its first and last chunk.
-        self._offsets, self._firsts, self._lasts = array("q"), array("q"), array("q")
-        self._last_read: tuple[int, Chunk] | None = None
+        self._offsets, self._lasts = array("q"), array("q")  # of each batch, and its last chunk
         self._stretch: Stretch | None = Stretch(0)
         self._decoder = batches.Decoder(layout.record_folder(run))
 
@@ -39,24 +45,33 @@ class AttemptFile:
         layout.create(self.run)
         self._file.prepare()
 
-    def append(self, chunks: Sequence[Chunk], is_behind: bool = False) -> None:
-        """Store chunks with consecutive numbers as one batch. After an error it may be repeated.
+    def has_moved(self) -> bool:
+        """Whether the run has been moved aside, with this file in it."""
+        with suppress(OSError):
+            if (own := os.fstat(self._file.prepare().fileno())).st_nlink:
+                path = self._file.path
+                return not (path.exists() and os.path.samestat(own, path.stat()))
+        return False
+
+    def moved_to(self) -> Path | None:
+        """The earlier run that has this file now."""
+        own = os.fstat(self._file.prepare().fileno())
+        found = self.run.glob(f"previous/[0-9]*/record/{self._file.path.name}")
+        return next((path.parents[1] for path in found if os.path.samestat(own, path.stat())), None)
+
+    def note(self, chunks: Sequence[Chunk]) -> None:
+        """Put the scalars of a group of chunks in the journal."""
+        self._journal.append(self._frame(chunks))
+
+    def append(self, chunks: Sequence[Chunk]) -> None:
+        """Store a group of chunks as one batch.
 
         Their media must have been encoded. Those go first, so a batch names only whole ones.
-        While the writer `is_behind`, it leaves the index to readers.
         """
-        parts = [chunk.scalars() for chunk in chunks]
-        cuts, scalars, events = list[Cut](), 0, list[Media]()
-        for chunk, part in zip(chunks, parts, strict=True):
-            own = chunk.cuts or [Cut(part.size, len(chunk.media), chunk.iteration, chunk.reason)]
-            cuts += [Cut(scalars + cut[0], len(events) + cut[1], *cut[2:]) for cut in own]
-            scalars += part.size
-            events += chunk.media
-        batch, definitions = batches.encode_scalars(join(parts))
+        events = [event for chunk in chunks for event in chunk.media]
+        batch, definitions = batches.encode_scalars(join([chunk.scalars() for chunk in chunks]))
         pairs = zip(events, self._media.add(events), strict=True)
-        details = {
-            "start_iter": self.start_iter,
-            "cuts": batches.encode_cuts(cuts),
+        details = self._details(chunks) | {
             "definitions": definitions,
             "media": [batches.describe_media(event) | place for event, place in pairs],
         }
@@ -64,39 +79,45 @@ class AttemptFile:
         offset = self._file.size
         self._file.append(stream.encode(batch, details, offset))
         self._offsets.append(offset)
-        self._lasts.append(chunks[-1].number)
-        self._firsts.append(chunks[0].number)  # last: `has` goes by its length
-        self._index(batch, details, range(offset, self._file.size), is_behind)
+        self._lasts.append(chunks[-1].number)  # last: `offset_of` goes by its length
+        self._index(batch, details, range(offset, self._file.size))
 
-    def has(self, number: int) -> bool:
-        """Whether the chunk of that number is stored. Any thread may ask."""
-        place = bisect_right(self._firsts, number) - 1
-        return place >= 0 and number <= self._lasts[place]
+    def tidy_journal(self, needed: Sequence[Chunk]) -> None:
+        """After an `append`. `needed` are the chunks that only the journal has."""
+        if not needed or self._journal.size > _MAX_STALE_BYTES:
+            self._journal.start_again([self._frame(group) for group in groups(needed)])
 
-    def read_back(self, number: int) -> Chunk:
-        place = bisect_right(self._firsts, number) - 1
-        last = self._last_read
-        if last is None or last[0] != place:
-            last = self._last_read = place, self._read_batch(self._offsets[place])
-        stored, index = last[1], number - self._firsts[place]
-        cut = stored.cuts[index]
-        piece = stored.between(stored.cuts[index - 1][:2] if index else (0, 0), cut[:2])
-        return Chunk.stored(piece.scalars(), piece.media, [cut])
+    def offset_of(self, number: int) -> int:
+        """Where to start reading for the chunks from `number` on. Any thread may ask."""
+        size, place = self._file.size, bisect_left(self._lasts, number)
+        return self._offsets[place] if place < len(self._lasts) else size
 
-    def _read_batch(self, offset: int) -> Chunk:
-        path = self._file.path
-        return batches.Decoder(path.parent).chunk(*stream.batch_at(path, offset))
+    def _frame(self, chunks: Sequence[Chunk]) -> Frame:
+        details = self._details([chunk.without_media() for chunk in chunks])
+        details["lacks_media"] = any(chunk.media for chunk in chunks)
+        return join([chunk.scalars() for chunk in chunks]), details
 
-    def _index(self, batch: Any, details: dict[str, Any], span: range, is_behind: bool) -> None:
+    def _details(self, chunks: Sequence[Chunk]) -> dict[str, Any]:
+        cuts, scalars, media = list[Cut](), 0, list[Media]()
+        for chunk in chunks:
+            size = chunk.scalars().size
+            own = chunk.cuts or [Cut(size, len(chunk.media), chunk.iteration, chunk.reason)]
+            cuts += [Cut(scalars + cut[0], len(media) + cut[1], *cut[2:]) for cut in own]
+            scalars += size
+            media += chunk.media
+        details = self._head | {"first": chunks[0].number, "cuts": batches.encode_cuts(cuts)}
+        marks = [mark.as_data() for chunk in chunks for mark in chunk.marks]
+        return details | {"marks": marks} if marks else details
+
+    def _index(self, batch: Any, details: dict[str, Any], span: range) -> None:
         """A reader makes what the index lacks, so after any trouble this just stops."""
         stretch, self._stretch = self._stretch, None
         if stretch and stretch.end == span.start:
             with suppress(Exception):
                 chunk = self._decoder.chunk(batch, details | {"media": []})  # it keeps the entries
-                stretch.add(chunk, details, span, layout.VERSION)
+                stretch.add(chunk, details, span)
                 if stretch.is_full():
-                    if not is_behind:
-                        stretch.write(self._file.path, layout.cache_folder(self.run))
+                    stretch.write(self._file.path, layout.cache_folder(self.run))
                     stretch = stretch.following()
                 self._stretch = stretch
 
@@ -106,17 +127,41 @@ class AttemptFile:
         layout.create(self.run)  # if the folder was deleted, `sync` has put back all but this
 
     def discard(self) -> None:
+        self.let_go()
+        layout.remove_attempt(self.run, self.number)
+
+    def let_go(self) -> None:
+        """Close the files, and change nothing in the folder."""
         self._stretch = None
-        self.close()
-        media = layout.record_folder(self.run).glob(f"media/{self.number:04d}-*")
-        segments = layout.cache_folder(self.run).glob(f"{self._file.path.stem}-*")
-        for path in [*media, *segments, layout.facts_file(self.run, self.number), self._file.path]:
-            path.unlink(missing_ok=True)
+        for each in (self._media, self._file, self._journal):
+            each.close()
 
     def close(self) -> None:
-        self._media.close()
-        self._file.close()
-        stretch, self._stretch = self._stretch, None
-        if stretch and stretch.is_full(_WORTH_A_SEGMENT):
-            with suppress(Exception):
+        stretch, is_needed = self._stretch, self._journal.size > 0
+        self.let_go()
+        with suppress(Exception):
+            if not is_needed:
+                layout.journal_file(self.run, self.number).unlink(missing_ok=True)
+            if stretch and stretch.is_full(has_ended=True):
                 stretch.write(self._file.path, layout.cache_folder(self.run))
+
+
+def groups(chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:
+    """A batch or a frame has chunks that follow each other, and one definition for each name."""
+    group: list[Chunk] = []
+    known: dict[str, Series] = {}
+    last: tuple[Series, ...] = ()
+    nbytes = 0
+    for chunk in chunks:
+        series = chunk.scalars().series
+        is_redefined = series != last and any(known.get(s.name, s) != s for s in series)
+        is_full = nbytes > _MAX_BATCH_BYTES
+        if group and (is_redefined or is_full or chunk.number != group[-1].number + 1):
+            yield group
+            group, known, last, nbytes = [], {}, (), 0
+        if series != last:
+            known.update((each.name, each) for each in series)
+        group.append(chunk)
+        last, nbytes = series, nbytes + chunk.nbytes
+    if group:
+        yield group

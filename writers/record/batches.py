@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from writers.events.entries import read
 from writers.events.media.base import Info, Media
 from writers.events.names import Series
 from writers.events.scalars import UNKNOWN, Scalars
+from writers.record.marks import Mark
 from writers.record.media import StoredContent
 from writers.record.stream import SCHEMA
 
@@ -116,6 +118,12 @@ def stored_media(
     return Media(entry["name"], *when, x, content, shown.get("axis"), "sub_run" in shown)
 
 
+def stored_chunk(scalars: Scalars, media: list[Media], details: dict[str, Any]) -> Chunk:
+    chunk = Chunk.stored(scalars, media, _decode_cuts(details["cuts"]))
+    marks = [Mark.of(each) for each in details.get("marks", ())]
+    return replace(chunk, number=details.get("first", 0), marks=marks)
+
+
 class Decoder:
     """Turns the batches of one attempt into chunks, in their order."""
 
@@ -133,13 +141,15 @@ class Decoder:
         ]
         entries = details["media"]
         if rest:
-            iterations, cuts = rest[0], _decode_cuts(details["cuts"])
+            iterations = rest[0]
         else:
             iterations = self._upgrade(steps, details)
-            cuts = [Cut(size, len(entries), details["step"], details["reason"])]
+            details["cuts"] = encode_cuts(
+                [Cut(size, len(entries), details["step"], details["reason"])]
+            )
         series = self._series_of(names.dictionary, details["definitions"])
         scalars = Scalars(series, ids, values, steps, iterations, milliseconds / 1000, weights, xs)
-        return Chunk.stored(scalars, [stored_media(self._folder, each) for each in entries], cuts)
+        return stored_chunk(scalars, [stored_media(self._folder, e) for e in entries], details)
 
     def _series_of(self, names: pa.Array, definitions: list[Any]) -> tuple[Series, ...]:
         _, offsets, text = names.buffers()

@@ -1,6 +1,7 @@
 """``attempt-<n>.json``: what made an attempt, when it last lived, and how it ended."""
 
 import json
+import math
 import os
 import platform
 import re
@@ -10,57 +11,75 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from writers.files import patiently, replacing
+from writers.masking import mask_command, mask_text
 from writers.record import layout
+from writers.record.lock import birth
 
 SIGN_OF_LIFE_S = 30  # how often a live attempt renews its facts
 
 _PACKAGES = ("writers", "torch", "numpy", "detectron2", "lightning", "transformers", "wandb")
+_MAX_ERRORS = 16
 _GIT_TIMEOUT_S = 10
 _GIT_WAIT_AT_THE_END_S = 1
-_MASK = "***"
-_SECRET = r"(?:token|password|passwd|pwd|secret|credentials?|auth|(?<![a-z])key|api_?key)"
-_SECRET_OPTION = re.compile(rf"[-+~\w.]*{_SECRET}", re.I)
-_SECRET_KEY = re.compile(
-    r"(?:^token|(?:access|api|auth|hf|hub|secret|wandb)[-_]?(?:token|key)|password|secret)$", re.I
-)
-_SECRET_VALUES = re.compile(
-    rf"""(?P<lead>{_SECRET}["']?\s*[=:]\s*["']?)[^\s"'&,;}}]+"""  # token=x, {"token": "x"}
-    r"|(?P<scheme>://)[^/@\s]+(?=@)"  # a URL's user and password
-    r"|\b(?:hf_|sk-|ghp_|github_pat_|wandb_v1_)[\w-]{20,}",  # tokens that say what they are
-    re.I,
-)
+SILENT_S = 4 * SIGN_OF_LIFE_S
 
 
 class Ending(NamedTuple):
     status: Literal["finished", "failed", "stopped"] = "finished"
     traceback: str | None = None
     signal: str | None = None
+    time: float | None = None  # of the exception
+    rank: int | None = None  # on which that was raised
+    errors: dict[int, str] | None = None  # each rank's traceback
+    exit_code: int | None = None
 
     @classmethod
     def of(cls, error: BaseException | None) -> "Ending":
         if error is None or (isinstance(error, SystemExit) and not error.code):
             return cls()
         status: Any = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-        return cls(status, "".join(traceback.format_exception(error)))
+        text = mask_text("".join(traceback.format_exception(error)))
+        code = error.code if isinstance(error, SystemExit) else None
+        return cls(status, text, time=time.time(), exit_code=code if type(code) is int else None)
+
+    def among(self, others: Mapping[int, "Ending"]) -> "Ending":
+        """Rank 0's, beside other ranks' failures. The first is the cause of the rest."""
+        failed = {
+            r: each for r, each in ({0: self} | dict(others)).items() if each.status == "failed"
+        }
+        if not failed:  # but another may have been stopped, as by a signal
+            stopped = [each._replace(rank=rank) for rank, each in others.items()]
+            return stopped[0] if stopped and self.status == "finished" else self
+        ranks = sorted(failed, key=lambda rank: failed[rank].time or math.inf)
+        errors = {rank: failed[rank].traceback or "" for rank in ranks[:_MAX_ERRORS]}
+        return failed[ranks[0]]._replace(signal=self.signal, rank=ranks[0], errors=errors)
 
 
 class Facts:
     """Made on the record's thread. git is asked on yet another, since it may be slow."""
 
-    def __init__(self, run: Path, number: int, start_iter: int | None, config: str | None) -> None:
-        self._path = layout.facts_file(run, number)
+    def __init__(
+        self,
+        run: Path,
+        start_iter: int | None,
+        join: str | None,
+        config: str | None,
+        own: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._run, self._number = run, -1
         self._facts: dict[str, Any] = {
             "start_iter": start_iter,
+            "join": join,
             "parent": None,
             "config": config,
             "hparams": {},
-            "command": mask_secrets([sys.executable, *_arguments()]),
+            "command": mask_command([sys.executable, *_arguments()]),
             "folder": _working_folder(),
             "git": None,
             "host": socket.gethostname(),
@@ -68,25 +87,47 @@ class Facts:
             "versions": _versions(),
             "started": time.time(),
             "status": "running",
-        }
+        } | dict(own or {})
+        self.started: float = self._facts["started"]
         self._git = threading.Thread(target=self._ask_git, name="writers-git", daemon=True)
         with suppress(RuntimeError):  # no thread can start at interpreter exit
             self._git.start()
 
+    def claim(self) -> int:
+        if self._number < 0:
+            self._number = claim(self._run, self._facts | {"size": 0, "alive": time.time()})
+        return self._number
+
     def save(self, size: int, **changes: Any) -> None:
         """Each call is a sign of life. `size` is how many bytes the attempt's file has."""
         self._facts.update(changes, size=size, alive=time.time())
-        with replacing(self._path, "w", durable=False) as file:
+        with replacing(layout.facts_file(self._run, self._number), "w", durable=False) as file:
             file.write(json.dumps(dict(self._facts), indent=1))
 
     def add_hparams(self, values: dict[str, Any]) -> None:
         """So that a reader need not search the events for them. They go with the next `save`."""
         self._facts["hparams"] = self._facts["hparams"] | values
 
-    def end(self, size: int, ending: Ending) -> None:
+    def end(self, size: int, ending: Ending, lost: list[str]) -> None:
+        """On a disk that is too full to say what was `lost`, an empty file says that it was."""
+        self.wait_for_git()
+        changes = ending._asdict() | {"lost": lost or None, "time": None}
+        try:
+            self.save(size, **{key: value for key, value in changes.items() if value is not None})
+        except OSError:
+            if lost:
+                loss_file(self._run, self._number).touch()
+            raise
+
+    def wait_for_git(self) -> None:
         if self._git.is_alive():
             self._git.join(_GIT_WAIT_AT_THE_END_S)
-        self.save(size, **{key: value for key, value in ending._asdict().items() if value})
+
+    def end_in(self, run: Path, size: int) -> None:
+        """For a joiner whose run has been moved there."""
+        self._run = run
+        with suppress(OSError):
+            self.end(size, Ending(), [])
 
     def _ask_git(self) -> None:
         options = ["--porcelain=v2", "--branch", "--untracked-files=no"]
@@ -101,6 +142,29 @@ class Facts:
             if commit := re.fullmatch(rb"# branch.oid ([0-9a-f]+)", lines[0]):
                 is_dirty = any(not line.startswith(b"#") for line in lines)
                 self._facts["git"] = {"commit": commit[1].decode(), "dirty": is_dirty}
+
+
+def claim(run: Path, facts: dict[str, Any]) -> int:
+    """Take the next attempt's number, which no other process can then have."""
+    while True:
+        layout.create(run)
+        number = max(layout.attempt_numbers(run), default=-1) + 1
+        with suppress(FileExistsError), open(layout.facts_file(run, number), "x") as file:
+            with suppress(OSError):  # the number is this attempt's all the same
+                file.write(json.dumps(facts))
+                file.close()
+            return number
+
+
+def amend(run: Path, number: int, changes: dict[str, Any]) -> None:
+    """For an attempt whose process has ended, or hangs."""
+    if changes and (facts := read_facts(run, number)):
+        with replacing(layout.facts_file(run, number), "w", durable=False) as file:
+            file.write(json.dumps(facts | changes, indent=1))
+
+
+def loss_file(run: Path, number: int) -> Path:
+    return layout.facts_file(run, number).with_suffix(".lost")
 
 
 def note_inherited(run: Path, parent: Path, step: int) -> None:
@@ -118,27 +182,35 @@ def read_facts(run: Path, number: int) -> dict[str, Any]:
     return facts if isinstance(facts, dict) else {}
 
 
-def mask_secrets(words: Sequence[str]) -> list[str]:
-    """A command line without its tokens and passwords."""
-    return [
-        _MASK
-        if _SECRET_OPTION.fullmatch(before) and not word.startswith("--")
-        else _SECRET_VALUES.sub(
-            lambda found: (found["lead"] or found["scheme"] or "") + _MASK, word
-        )
-        for before, word in zip(["", *words], words, strict=False)
-    ]
+def is_running(facts: dict[str, Any]) -> bool:
+    """Whether an attempt has neither ended nor been killed."""
+    return facts.get("status") == "running" and is_alive(facts)
 
 
-def mask_config(value: Any, key: object = "") -> Any:
-    """A config without its tokens and passwords. A tokeniser's ``pad_token`` isn't one."""
-    if isinstance(value, dict):
-        return {name: mask_config(each, name) for name, each in value.items()}
-    if isinstance(value, list):
-        return [mask_config(each, key) for each in value]
-    if not (value and isinstance(value, str)):
-        return value
-    return _MASK if _SECRET_KEY.search(str(key)) else mask_secrets([value])[0]
+def is_alive(facts: dict[str, Any]) -> bool:
+    """Whether an attempt's process lives. On another host, that shows by its signs of life."""
+    if facts.get("host") != socket.gethostname():
+        return time.time() - facts.get("alive", 0) < SILENT_S
+    born = birth(facts.get("pid"))
+    return born is not None and born < facts.get("started", 0) + 2  # or its id was used again
+
+
+def has_ended(facts: dict[str, Any]) -> bool:
+    """For certain: one that has gone silent on another host may wake."""
+    is_here = facts.get("host") == socket.gethostname()
+    return facts.get("status") != "running" or (is_here and not is_alive(facts))
+
+
+def has_failed(run: Path, without: int | None = None) -> bool:
+    """Whether the run's training has ended, and not by finishing."""
+    facts = training_facts(run, without)
+    return facts.get("status", "finished") != "finished" and not is_running(facts)
+
+
+def training_facts(run: Path, without: int | None = None) -> dict[str, Any]:
+    """Of the last attempt that neither has joined the run nor only scores it."""
+    found = (read_facts(run, n) for n in reversed(layout.attempt_numbers(run)) if n != without)
+    return next((e for e in found if e and not (e.get("join") or e.get("only_scores"))), {})
 
 
 def _arguments() -> list[str]:

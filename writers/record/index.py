@@ -5,9 +5,10 @@ as it goes, and a reader makes any that is missing, damaged or of another file.
 """
 
 import json
-import zlib
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,44 +20,52 @@ import pyarrow as pa
 from writers.events.chunk import Chunk
 from writers.events.media.overlays import layers_of
 from writers.events.names import Series
-from writers.events.scalars import NO_SCALARS, Scalars, join
-from writers.files import replacing
-from writers.record import layout
+from writers.events.scalars import NO_SCALARS, Scalars, join, runs
+from writers.files import fingerprint, replacing
 from writers.record.batches import definition_of
+from writers.record.source import NO_EXTENT, Extent
 
 SEGMENT_VALUES, SEGMENT_BATCHES = 1 << 16, 512  # a segment ends at whichever comes first
 UNSOUND = (OSError, ValueError, LookupError, TypeError, pa.ArrowException)
 
 _VALUES_A_NAME, _MAX_VALUES = 32, 1 << 19  # with many names, a segment is larger
+_WORTH_A_SEGMENT = 1 / 16  # of a full one, at the close
 _CODEC = pa.Codec("zstd", 1)
-_FINGERPRINT_BYTES = 4096
 
 # A name's values are the rows of one matrix of 64-bit words. The first four count up, so they are
-# stored as differences. A row that has only its usual value is left out.
+# stored as differences. Each row is stored as narrow as it can be, if it says anything.
 _PLACE, _STEP, _LAG, _TIME, _VALUE, _WEIGHT, _X = range(7)
-_USUAL = dict(zip((_LAG, _WEIGHT, _X), np.array([0, 1, np.nan]).view(np.int64), strict=True))
+_USUAL = np.array([0, 1, np.nan]).view(np.int64)  # of the last three
+_TYPES = [{width: np.dtype(f"i{width}") for width in (1, 2, 4, 8)}] * _VALUE
+_TYPES += [{width: np.dtype(f"f{width}") for width in (4, 8)}] * len(_USUAL)
+# For each name: its blob, its extent, the first words of the rows that count, and each row's width.
+_ENTRY = struct.Struct("<3q3q4q7B")
 
 
 class Stretch:
     """The batches from an offset of an attempt's file on, until they are a segment."""
 
-    def __init__(self, start: int, first_row: int = 0, iteration: int | None = None) -> None:
+    def __init__(
+        self, start: int, first_row: int = 0, iteration: int | None = None, next_chunk: int = 0
+    ) -> None:
         self.start = self.end = start
         self.first_row, self.iteration = first_row, iteration
         self.count = self.batches = 0
-        self.head: tuple[int | None, int] = (0, layout.VERSION)  # start_iter, and the version
+        self.next_chunk = next_chunk
+        self.marks: list[dict[str, Any]] = []
         self.media: list[dict[str, Any]] = []
         self.damage: list[tuple[int, int]] = []
         self._parts: list[Scalars] = []
         self._names = 0
 
-    def add(self, chunk: Chunk, details: dict[str, Any], span: range, version: int) -> None:
+    def add(self, chunk: Chunk, details: dict[str, Any], span: range) -> None:
         """`span` is where the batch is in the file. An image's layers stay there."""
         self._parts.append(scalars := chunk.scalars())
         self.count, self.batches = self.count + scalars.size, self.batches + 1
         self._names = max(self._names, len(scalars.series))
         self.end, self.iteration = span.stop, chunk.iteration
-        self.head = details["start_iter"], version
+        self.next_chunk = chunk.number + len(chunk.cuts)
+        self.marks += details.get("marks", ())
         self.media += [
             entry | {"info": None, "batch": [span.start, place]}
             if layers_of(entry["info"])
@@ -64,7 +73,8 @@ class Stretch:
             for place, entry in enumerate(details["media"])
         ]
 
-    def is_full(self, share: float = 1) -> bool:
+    def is_full(self, has_ended: bool = False) -> bool:
+        share = _WORTH_A_SEGMENT if has_ended else 1
         values = min(max(SEGMENT_VALUES, _VALUES_A_NAME * self._names), _MAX_VALUES)
         size = self.count + 4 * len(self.media)
         return size >= share * values or self.batches >= share * SEGMENT_BATCHES
@@ -81,35 +91,44 @@ class Stretch:
         return [min(found), max(found)] if found else []
 
     def following(self) -> "Stretch":
-        return Stretch(self.end, self.first_row + self.count, self.iteration)
+        return Stretch(self.end, self.first_row + self.count, self.iteration, self.next_chunk)
 
     def write(self, source: Path, folder: Path) -> None:
         """Store it as a segment of the attempt's file `source`."""
         blobs: list[bytes] = []
         offset = 0
 
-        def place(data: Any) -> list[int]:
+        def place(data: bytes) -> tuple[int, int, int]:
             nonlocal offset
             blobs.append(blob := _CODEC.compress(data, asbytes=True))
             offset += len(blob)
-            return [offset - len(blob), len(blob), google_crc32c.value(blob), data.nbytes]
+            return offset - len(blob), len(blob), google_crc32c.value(blob)
 
-        names = {
-            series.name: [definition_of(series), rows, place(matrix)]
-            for series, rows, matrix in _by_name(self.scalars(), self.first_row)
-        }
+        definitions, entries = {}, []
+        for series, data, numbers in _by_name(self.scalars(), self.first_row):
+            definitions[series.name] = definition_of(series)
+            entries.append(_ENTRY.pack(*place(data), *numbers))
+        media = json.dumps(self.media).encode()
         with open(source, "rb") as file:
             mark = fingerprint(file, self.end)
         header = {
-            **{"source": mark, "end": self.end, "iteration": self.iteration, "head": self.head},
-            **{"rows": self.first_row + self.count, "clocks": self.clocks(), "names": names},
+            **{"source": mark, "end": self.end, "iteration": self.iteration, "marks": self.marks},
+            **{"rows": self.first_row + self.count, "clocks": self.clocks()},
             "damage": self.damage,
-            "media": place(memoryview(json.dumps(self.media).encode())) if self.media else None,
+            "next_chunk": self.next_chunk,
+            "media": [*place(media), len(media)] if self.media else None,
         }
-        line = orjson.dumps(header) + b"\n"
+        head = b"\n".join([orjson.dumps(header), orjson.dumps(definitions), b"".join(entries)])
         folder.mkdir(exist_ok=True)
         with replacing(segment_path(source, folder, self.start), durable=False) as out:
-            out.write(b"".join([b"%d " % google_crc32c.value(line), line, *blobs]))
+            out.write(b"".join([b"%d %d\n" % (google_crc32c.value(head), len(head)), head, *blobs]))
+
+
+@lru_cache(maxsize=16)
+def _names_in(line: bytes) -> tuple[dict[str, Series], dict[str, int]]:
+    """Each name's series and its place. Most segments of a sweep have the same line."""
+    series = {name: Series(name, **fields) for name, fields in orjson.loads(line).items()}
+    return series, {name: place for place, name in enumerate(series)}
 
 
 class Segment:
@@ -117,39 +136,49 @@ class Segment:
 
     def __init__(self, path: Path, source: IO[bytes]) -> None:
         with open(path, "rb") as file:
-            checksum, _, line = file.readline().partition(b" ")
-            header = orjson.loads(_checked(line, int(checksum)))
-            self._body = file.tell()
+            checksum, size = map(int, file.readline(40).split())
+            head, self._body = _checked(file.read(min(size, 1 << 30)), checksum), file.tell()
+        line, names, self._entries = head.split(b"\n", 2)
+        header = orjson.loads(line)
         if header["source"] != fingerprint(source, header["end"]):
             raise ValueError("the index is of another file")
         self.path, self._media = path, header["media"]
-        self.names: dict[str, list[Any]] = header["names"]
-        self.head, self.clocks, self.damage = header["head"], header["clocks"], header["damage"]
-        self._next = header["end"], header["rows"], header["iteration"]
+        self.series, self._places = _names_in(names)
+        self.marks, self.clocks, self.damage = header["marks"], header["clocks"], header["damage"]
+        self._next = header["end"], header["rows"], header["iteration"], header["next_chunk"]
 
     def following(self) -> Stretch:
         return Stretch(*self._next)
 
-    def count(self, name: str) -> int:
-        """Of a name's values."""
-        if name not in self.names:
-            return 0
-        _, rows, place = self.names[name]
-        return place[-1] // 8 // len(rows)
+    def _entry(self, name: str) -> tuple[int, ...]:
+        return _ENTRY.unpack_from(self._entries, _ENTRY.size * self._places[name])
+
+    def extent(self, name: str) -> Extent:
+        return Extent(*self._entry(name)[3:6]) if name in self._places else NO_EXTENT
+
+    def reaches(self, name: str, first: int, last: int) -> bool:
+        """Whether a name may have values between two steps."""
+        size, lowest, highest = self.extent(name)
+        return size > 0 and highest >= first and lowest <= last
 
     def read_into(self, matrices: Mapping[str, np.ndarray]) -> None:
         """Each has room for its name's values."""
         with open(self.path, "rb", buffering=0) as file:
             for name, matrix in matrices.items():
-                _, rows, place = self.names[name]
-                stored = np.frombuffer(self._blob(file, *place), np.int64).reshape(len(rows), -1)
-                for row, usual in _USUAL.items():
-                    matrix[row] = usual
-                for row, words in zip(rows, stored, strict=True):
-                    if row <= _TIME:
-                        words.cumsum(out=matrix[row])
+                offset, size, checksum, count, _, _, *rest = self._entry(name)
+                firsts, widths, start = rest[:_VALUE], rest[_VALUE:], 0
+                data = self._blob(file, offset, size, checksum, count * sum(widths))
+                for row, (words, width) in enumerate(zip(matrix, widths, strict=True)):
+                    if not width:
+                        words.fill(firsts[row] if row < _VALUE else _USUAL[row - _VALUE])
+                        continue
+                    stored = np.frombuffer(data, _TYPES[row][width], count, start)
+                    start += count * width
+                    if row < _VALUE:
+                        words[:], words[0] = stored, firsts[row]
+                        np.add.accumulate(words, out=words)
                     else:
-                        matrix[row] = words
+                        words.view(np.float64)[:] = stored
 
     def media(self) -> list[dict[str, Any]]:
         if not self._media:
@@ -172,11 +201,6 @@ def find_segment(path: Path, source: IO[bytes]) -> Segment | None:
     return None
 
 
-def fingerprint(file: IO[bytes], end: int) -> int:
-    start = file.seek(max(end - _FINGERPRINT_BYTES, 0))
-    return zlib.crc32(file.read(end - start))
-
-
 def empty_matrix(values: int) -> np.ndarray:
     return np.empty((7, values), np.int64)
 
@@ -196,28 +220,47 @@ def to_scalars(
     return Scalars(tuple(series), ids, values, steps, steps - matrix[_LAG], times, weights, xs)
 
 
-def _by_name(scalars: Scalars, first_row: int) -> Iterator[tuple[Series, list[int], np.ndarray]]:
-    """In the order of their first puts: each name, which rows of its matrix are kept, and those."""
+def _by_name(scalars: Scalars, first_row: int) -> Iterator[tuple[Series, bytes, list[int]]]:
+    """In the order of their first puts: each name, its rows, and the rest of its entry."""
+    if not scalars.size:
+        return
     is_few = len(scalars.series) < 1 << 16  # NumPy sorts short integers in linear time
     order = np.argsort(scalars.ids.astype(np.uint16) if is_few else scalars.ids, kind="stable")
-    columns = [
-        np.arange(first_row, first_row + scalars.size),
-        scalars.steps,
-        scalars.steps - scalars.iterations,
-        np.rint(scalars.times * 1000).astype(np.int64),
-        *[column.view(np.int64) for column in (scalars.values, scalars.weights, scalars.xs)],
-    ]
-    rows = [row for row in range(7) if row not in _USUAL or (columns[row] != _USUAL[row]).any()]
-    counters = sum(row <= _TIME for row in rows)
-    matrix = np.empty((len(rows), scalars.size), np.int64)
-    for words, row in zip(matrix, rows, strict=True):
-        columns[row].take(order, out=words, mode="clip")
-    stops = np.cumsum(np.bincount(scalars.ids, minlength=len(scalars.series))).tolist()
-    spans = zip([0, *stops], stops, scalars.series, strict=False)
-    for start, stop, series in sorted((s for s in spans if s[0] < s[1]), key=lambda s: order[s[0]]):
-        own = matrix[:, start:stop].copy()
-        own[:counters, 1:] -= matrix[:counters, start : stop - 1]
-        yield series, rows, own
+    starts, steps = runs(scalars.ids[order]), scalars.steps[order]
+    times = np.rint(scalars.times[order] * 1000).astype(np.int64)
+    counters = [order + first_row, steps, steps - scalars.iterations[order], times]
+    floats = [each[order] for each in (scalars.values, scalars.weights, scalars.xs)]
+    rows, widths = zip(
+        *[_differences(each, starts) for each in counters],
+        *[_floats(each, usual, starts) for each, usual in zip(floats, _USUAL, strict=True)],
+        strict=True,
+    )
+    extents = [np.diff(starts, append=scalars.size)]
+    extents += [end.reduceat(steps, starts) for end in (np.minimum, np.maximum)]
+    table = np.array([starts, *extents, *(each[starts] for each in counters), *widths]).T
+    for start, *numbers in table[np.argsort(order[starts])].tolist():
+        own = slice(start, start + numbers[0])
+        kept = [(row, width) for row, width in enumerate(numbers[7:]) if width]
+        data = b"".join([rows[row][own].astype(_TYPES[row][width]) for row, width in kept])
+        yield scalars.series[scalars.ids[order[start]]], data, numbers
+
+
+def _differences(words: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the width in bytes that each name's need."""
+    gaps = np.diff(words, prepend=0)
+    gaps[starts] = 0
+    largest = np.maximum.reduceat(np.abs(gaps).view(np.uint64), starts)
+    limits = np.array([1, 1 << 7, 1 << 15, 1 << 31], np.uint64)
+    return gaps, np.array([0, 1, 2, 4, 8])[np.searchsorted(limits, largest, "right")]
+
+
+def _floats(values: np.ndarray, usual: int, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise."""
+    words = values.view(np.int64)
+    is_unusual = np.logical_or.reduceat(words != usual, starts)
+    with np.errstate(all="ignore"):
+        is_wide = values.astype(np.float32).astype(np.float64).view(np.int64) != words
+    return values, is_unusual * np.where(np.logical_or.reduceat(is_wide, starts), 8, 4)
 
 
 def _checked(data: bytes, checksum: int) -> bytes:

@@ -6,17 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from writers.events.chunk import Chunk
 from writers.events.media.base import Media
 from writers.events.names import Series
 from writers.events.scalars import Scalars, join
+from writers.files import fingerprint
 from writers.record import batches, index, layout, stream
 from writers.record.index import Segment, Stretch
+from writers.record.journal import frames_of, read_journal
+from writers.record.marks import ALL_STEPS, LAST, Mark, Span
 from writers.record.media import scratch
+from writers.record.source import NO_EXTENT, Extent, Place, extents_of
 
 T = TypeVar("T")
 
@@ -32,6 +38,7 @@ class IndexedFile:
         self, run: Path, number: int, may_write: bool, on_damage: Callable[[int, int], None]
     ) -> None:
         self._path, self._cache = layout.attempt_file(run, number), layout.cache_folder(run)
+        self._journal_path = layout.journal_file(run, number)
         self._may_write, self._on_damage = may_write, on_damage
         self._scratch: Path | None = None
         self._has_room = True
@@ -40,51 +47,84 @@ class IndexedFile:
 
     def _forget(self) -> None:
         self._segments: list[Segment] = []
-        self._definitions: dict[str, dict[str, Any]] = {}
+        self._series: dict[str, Series] = {}
         self._tail, self._mark = Stretch(0), 0
         self._seen: tuple[int, int] | None = None
         self._is_live = False
+        self._journal: list[Chunk] = []
+        self._newest: Scalars | None = None  # of the tail and the journal
         # Of a live attempt, for each name that was asked for: how many segments, and their values.
         self._kept: dict[str, tuple[int, np.ndarray]] = {}
         self._media: tuple[int, list[dict[str, Any]]] = (0, [])
         self._events: list[Media] = []  # made of the first of those, and of the tail's
 
-    def update(self) -> None:
+    def update(self, has_ended: bool = False) -> None:
+        journal = read_journal(self._journal_path)
+        try:
+            self._update(has_ended)
+        except FileNotFoundError:  # a new start has moved it aside
+            self._forget()
+        chunks = [batches.stored_chunk(each, [], details) for each, details in frames_of(journal)]
+        first = self._tail.next_chunk
+        self._journal = [c.from_number(first) for c in chunks if c.number + len(c.cuts) > first]
+        self._newest = None
+
+    def _update(self, has_ended: bool) -> None:
         status = os.stat(self._path)
         if self._seen == (state := (status.st_size, status.st_mtime_ns)):
             return
         with open(self._path, "rb", buffering=0) as file:
-            if self._mark != index.fingerprint(file, self._tail.end):
+            if self._mark != fingerprint(file, self._tail.end):
                 self._forget()
             self._is_live = self._seen is not None
-            while self._adopt(file, self._cache) or (
-                self._tail.end < status.st_size and self._scan(file)
+            while self._tail.end < status.st_size and (
+                self._adopt(file, self._cache) or self._scan(file)
             ):
                 pass
-            self._seen, self._mark = state, index.fingerprint(file, self._tail.end)
+            if has_ended and self._has_room and self._tail.is_full(has_ended):
+                self._store_the_tail(file)
+            self._seen, self._mark = state, fingerprint(file, self._tail.end)
 
-    def head(self) -> tuple[int | None, int]:
-        """The attempt's resume point, and its version."""
-        start_iter, version = self._segments[0].head if self._segments else self._tail.head
-        return start_iter, version
+    def _unindexed(self) -> Scalars:
+        if self._newest is None:
+            self._newest = join([self._tail.scalars(), *(each.scalars() for each in self._journal)])
+        return self._newest
+
+    def marks(self) -> list[Mark]:
+        stored = [each for part in (*self._segments, self._tail) for each in part.marks]  # type: ignore[attr-defined]
+        found = [*map(Mark.of, stored), *(mark for each in self._journal for mark in each.marks)]
+        return list({mark.time: mark for mark in found}.values())  # a frame may overlap a batch
 
     def series(self) -> dict[str, Series]:
-        known = {name: Series(name, **fields) for name, fields in self._definitions.items()}
-        return known | {each.name: each for each in self._tail.scalars().compact().series}
+        return self._series | {each.name: each for each in self._unindexed().compact().series}
 
     def clocks(self) -> list[int]:
         found = [clock for each in self._segments for clock in each.clocks] + self._tail.clocks()
+        for clocks in [each.scalars().clocks() for each in self._journal if each.has_events]:
+            found += [int(clocks.min()), int(clocks.max())]
         return [min(found), max(found)] if found else []
 
-    def scalars(self, names: Collection[str], in_order: bool) -> Scalars:
-        indexed = [name for name in names if name in self._definitions]
-        tail = self._tail.scalars()
+    def extents(self) -> dict[str, Extent]:
+        found = _extents(self._segments)
+        for name, extent in extents_of(self._unindexed()).items():
+            found[name] = found.get(name, NO_EXTENT) | extent
+        return found
+
+    def place_of(self, name: str, step: int) -> tuple[Place, dict[str, Extent]]:
+        before = list(takewhile(lambda each: not each.reaches(name, step, LAST), self._segments))
+        return Place(before[-1].following().start if before else 0), _extents(before)
+
+    def scalars(self, names: Collection[str], in_order: bool, steps: Span) -> Scalars:
+        indexed = [name for name in names if name in self._series]
+        tail = self._unindexed()
         try:
-            counts, matrix = self._matrix(indexed)
+            counts, matrix = self._matrix(indexed, steps)
         except _Unsound:
-            return self.scalars(names, in_order)
-        series = [Series(name, **self._definitions[name]) for name in indexed]
+            return self.scalars(names, in_order, steps)
+        series = [self._series[name] for name in indexed]
         stored = index.to_scalars(series, counts, matrix, in_order)
+        if not tail.size:
+            return stored
         return join([stored, tail.take(tail.rows_of(lambda each: each.name in names)).compact()])
 
     def media(self) -> list[Media]:
@@ -108,21 +148,25 @@ class IndexedFile:
         offset, place = entry["batch"]
         return stream.batch_at(self._path, offset)[1]["media"][place]["info"]
 
-    def _matrix(self, names: list[str]) -> tuple[list[int], np.ndarray]:
+    def _matrix(self, names: list[str], steps: Span) -> tuple[list[int], np.ndarray]:
         """How many values each name has, and all of them. They are read straight into place."""
-        sizes = [[segment.count(name) for segment in self._segments] for name in names]
+        is_all, segments = steps == ALL_STEPS, self._segments
+        sizes = [
+            [e.extent(name).size if is_all or e.reaches(name, *steps) else 0 for e in segments]
+            for name in names
+        ]
         counts = list(map(sum, sizes))
         matrix, start = index.empty_matrix(sum(counts)), 0
         wanted: dict[Segment, dict[str, np.ndarray]] = defaultdict(dict)
         for name, own in zip(names, sizes, strict=True):
-            first, kept = self._kept.get(name, (0, matrix[:, :0]))
+            first, kept = (is_all and self._kept.get(name)) or (0, matrix[:, :0])
             matrix[:, start : (start := start + kept.shape[1])] = kept
             for segment, size in zip(self._segments[first:], own[first:], strict=True):
                 if size:
                     wanted[segment][name] = matrix[:, start : (start := start + size)]
         for segment, places in wanted.items():
             self._read(segment, partial(segment.read_into, places))
-        if self._is_live:
+        if self._is_live and is_all:
             for name, part in zip(names, np.split(matrix, np.cumsum(counts), axis=1), strict=False):
                 if self._kept.get(name, (0,))[0] < len(self._segments):
                     self._kept[name] = len(self._segments), part.copy()
@@ -145,7 +189,7 @@ class IndexedFile:
             return False
         self._segments.append(segment)
         self._events = []
-        self._definitions.update({name: each[0] for name, each in segment.names.items()})
+        self._series |= segment.series
         self._tail = segment.following()
         for span in segment.damage:
             self._on_damage(*span)
@@ -163,7 +207,7 @@ class IndexedFile:
         for sealed, batch, details in stream.decode(stream.scan(self._path, note, self._tail.end)):
             span = range(sealed.offset, sealed.offset + len(sealed.data))
             self._tail.damage += [each for each in damage if each[1] == span.start]
-            self._tail.add(decoder.chunk(batch, details), details, span, sealed.version)
+            self._tail.add(decoder.chunk(batch, details), details, span)
             if self._has_room and self._tail.is_full():
                 self._store_the_tail(file)
                 return True
@@ -187,7 +231,15 @@ class IndexedFile:
             return
         self._distrusted.discard(index.segment_path(self._path, self._scratch, self._tail.start))
         if not self._adopt(file, self._scratch):
-            raise layout.RecordError(f"{self._path} changed while it was being read")
+            raise FileNotFoundError(f"{self._path} was replaced while it was being read")
+
+
+def _extents(segments: list[Segment]) -> dict[str, Extent]:
+    found: dict[str, Extent] = {}
+    for segment in segments:
+        for name in segment.series:
+            found[name] = found.get(name, NO_EXTENT) | segment.extent(name)
+    return found
 
 
 class _Unsound(Exception):

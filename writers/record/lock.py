@@ -12,7 +12,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -53,11 +53,35 @@ def lock_folder(run: Path, role: str) -> Iterator[None]:
                     _claims.pop(run).give_up()
 
 
+def watch_for_a_taker(run: Path) -> Callable[[], bool]:
+    """For a folder that this process has locked: a quick test of whether it has lost it."""
+    claim = _claims.get(patiently(run.resolve))
+    return claim.is_taken if claim else lambda: False
+
+
+def is_held(run: Path) -> bool:
+    """Whether a process that seems to live has the folder. It waits for nothing."""
+    if not (holder := patiently(_Claim(run).read)):
+        return holder is not None
+    if holder.get("host") == socket.gethostname():
+        return (
+            holder.get("folder") == str(run.resolve()) and birth(holder["pid"]) == holder["birth"]
+        )
+    return time.time() - holder["signed"] < _LONG_DEAD_S
+
+
+class FolderInUse(RecordError):
+    pass
+
+
 class _Claim:
     def __init__(self, run: Path) -> None:
         self.roles: set[str] = set()
         self._run, self._path = run, run / ".holder"
         self._me: Holder = {}
+        self._earlier: str | None = None  # the token of the holder before
+        self._taker: str | None = None
+        self._last_look, self._has_signed = time.time(), False
         self._descriptor: int | None = None
         self._has_ended, self._signing = threading.Event(), threading.Lock()
 
@@ -65,9 +89,10 @@ class _Claim:
         if self._me:
             return
         has_flock = self._flock()
-        earlier = patiently(self._read)
+        earlier = patiently(self.read)
         if earlier is not None and self._is_alive(earlier):
             raise _refusal(self._run, _describe(earlier))
+        self._earlier, self._last_look = (earlier or {}).get("token"), time.time()
         self._me = _this_process(self._run)
         with suppress(OSError):  # a full disk must not stop the job. The thread tries again
             patiently(self._sign)
@@ -82,7 +107,7 @@ class _Claim:
         self._has_ended.set()
         if self._me and self._signing.acquire(timeout=_SIGN_EVERY_S):
             with suppress(Exception):
-                if not self._rival():
+                if not (self._taker or self._rival()):
                     self._unlink()
             self._signing.release()
         self.close_descriptor()
@@ -112,7 +137,7 @@ class _Claim:
         except OSError as error:
             if error.errno != errno.EWOULDBLOCK:
                 return False
-            holder = patiently(self._read)
+            holder = patiently(self.read)
             who = _describe(holder) if holder else "a process that has locked the file .lock"
             raise _refusal(self._run, who) from None
         return True
@@ -133,7 +158,7 @@ class _Claim:
         deadline = time.monotonic() + _WATCH_S
         while time.monotonic() < deadline:
             time.sleep(_SIGN_EVERY_S / 10)
-            if (now := patiently(self._read)) is None:
+            if (now := patiently(self.read)) is None:
                 return False
             if now and now != holder:
                 holder.update(now)
@@ -145,45 +170,52 @@ class _Claim:
             return self._path.stat().st_mtime
         return time.time()
 
-    def _read(self) -> Holder | None:
+    def read(self) -> Holder | None:
         """None if there is no holder. One that is in mid-signature is an empty dict."""
         try:
             holder = json.loads(self._path.read_bytes())
             return holder if isinstance(holder["signed"], float) else {}
-        except (FileNotFoundError, PermissionError):
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
         except (ValueError, TypeError, KeyError):
             return {}
 
     def _rival(self) -> Holder | None:
-        holder = self._read()
+        holder = self.read()
         return holder if holder and holder.get("token") != self._me["token"] else None
 
     def _sign(self) -> None:
         """In place, since a rename may be missing too."""
         self._path.write_text(json.dumps(self._me | {"signed": time.time()}))
+        self._has_signed = True
+
+    def is_taken(self) -> bool:
+        if self._me and not self._taker and time.time() - self._last_look > 2 * _SIGN_EVERY_S:
+            self._look()
+        return self._taker is not None
 
     def _keep_signing(self) -> None:
-        first, last_look, has_been_away = None, time.time(), False
-        while not self._has_ended.wait(_SIGN_EVERY_S):
-            with self._signing, suppress(Exception):
-                if self._has_ended.is_set():
-                    return
-                rival, was_away = self._rival(), time.time() - last_look > _WATCH_S
-                last_look, has_been_away = time.time(), has_been_away or was_away
-                if was_away and self._read() is None:  # the taker has come and gone
-                    logger.warning(
-                        f"{self._run} has been used by another process, while this one gave no "
-                        "sign of life. Stop this one, or their logs will mix."
-                    )
-                if rival and (has_been_away or first not in (None, rival)):
-                    logger.warning(
-                        f"{self._run} has been taken by {_describe(rival)}, while this process "
-                        "gave no sign of life. Stop one of the two, or their logs will mix."
-                    )
-                    return
-                first = rival  # it may be a dead holder, which a full disk kept in place
-                self._sign()
+        while not (self._taker or self._has_ended.wait(_SIGN_EVERY_S)):
+            self._look()
+
+    def _look(self) -> None:
+        """Sign again, unless another process has taken the folder while this one was silent."""
+        with self._signing, suppress(Exception):
+            if self._has_ended.is_set() or self._taker:
+                return
+            holder, was_away = self.read(), time.time() - self._last_look > _WATCH_S
+            known = self._me["token"], self._earlier  # a full disk may keep a dead one in place
+            if holder and holder.get("token") not in known:
+                self._taker = _describe(holder)
+            elif holder is None and was_away and self._has_signed and self._run.is_dir():
+                self._taker = "another process, which has ended since"
+            else:
+                self._last_look = time.time()
+                return self._sign()
+            logger.warning(
+                f"{self._run} has been taken by {self._taker}, while this process gave no sign of "
+                "life. This process writes nothing more there."
+            )
 
 
 def _this_process(run: Path) -> Holder:
@@ -217,8 +249,9 @@ def _describe(holder: Holder) -> str:
 
 
 def _refusal(run: Path, who: str) -> RecordError:
-    return RecordError(
-        f"Another run is writing to {run}: {who}. Stop it, or choose another folder."
+    return FolderInUse(
+        f"Another run is writing to {run}: {who}. Stop it, choose another folder, or add to "
+        "that run with open_run(join=...)."
     )
 
 

@@ -30,10 +30,11 @@ _FIELDS = [
 ]
 SCHEMA = pa.schema([*_FIELDS, ("iteration", pa.int64())])
 _SCHEMA_MESSAGES = {1: pa.schema(_FIELDS).serialize(), 2: SCHEMA.serialize()}
+_SCHEMA_MESSAGES[3] = _SCHEMA_MESSAGES[2]
 _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 _GROUP_BYTES = 1 << 18
-_SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})( v2)?")
+_SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})(?: v([23]))?")
 # Private, since a FUSE mount may refuse a shared one. Read-only, so that it reserves no memory.
 _MAPPING: dict[str, Any] = (
     {"access": mmap.ACCESS_READ}
@@ -52,7 +53,7 @@ class Sealed(NamedTuple):
 
 
 def _seal(crc: int, size: int, offset: int) -> bytes:
-    return b"crc32c=%08x size=%08x offset=%012x v2" % (crc, size, offset)
+    return b"crc32c=%08x size=%08x offset=%012x v3" % (crc, size, offset)
 
 
 def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes:
@@ -71,9 +72,11 @@ def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes
     return before + _seal(crc, len(data), offset) + after
 
 
-def decode(found: Iterable[Sealed]) -> Iterator[tuple[Sealed, pa.RecordBatch, dict[str, Any]]]:
+def decode(
+    found: Iterable[Sealed], group_bytes: int = _GROUP_BYTES
+) -> Iterator[tuple[Sealed, pa.RecordBatch, dict[str, Any]]]:
     """What `scan` found, with its batches and their details."""
-    for group in _groups(found):
+    for group in _groups(found, group_bytes):
         start = [_SCHEMA_MESSAGES[group[0].version]] if group[0].offset else []
         data = pa.py_buffer(b"".join([*start, *(sealed.data for sealed in group)]))
         stream = pa.ipc.open_stream(data, options=_READ)
@@ -90,12 +93,12 @@ def batch_at(path: Path, offset: int) -> tuple[pa.RecordBatch, dict[str, Any]]:
     raise RecordError(f"{path} is damaged at byte {offset:,}")
 
 
-def _groups(found: Iterable[Sealed]) -> Iterator[list[Sealed]]:
+def _groups(found: Iterable[Sealed], nbytes: int) -> Iterator[list[Sealed]]:
     """One Arrow reader for many small batches is faster."""
     group: list[Sealed] = []
     for sealed in found:
         group.append(sealed)
-        if sealed.offset + len(sealed.data) - group[0].offset >= _GROUP_BYTES:
+        if sealed.offset + len(sealed.data) - group[0].offset >= nbytes:
             yield group
             group = []
     if group:
@@ -120,7 +123,7 @@ def scan(path: Path, on_damage: Callable[[int, int], None], start: int = 0) -> I
                 if not saw_whole_seal:
                     if offset > end:
                         on_damage(end, offset)
-                    yield Sealed(view[offset : offset + size], offset, 2 if seal[4] else 1)
+                    yield Sealed(view[offset : offset + size], offset, int(seal[4] or 1))
                     end = searched = offset + size
                     if hasattr(mmap, "MADV_DONTNEED") and end >> 22 != offset >> 22:
                         view.madvise(mmap.MADV_DONTNEED)  # or all that was read stays resident

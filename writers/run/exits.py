@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
-from writers import signals
+from writers import patches, signals
 from writers.locks import in_forked_children
 from writers.notices import describe, logger
 from writers.process import early_exit_handlers, run_first_at_exit
@@ -40,6 +40,7 @@ def register(thing: Open) -> None:
     run_first_at_exit(_at_exit)
     early_exit_handlers.add(_before_exit)
     signals.listen(_on_signal)
+    patches.note_exit_codes()
     # A child of multiprocessing may end without running `atexit`.
     if not _finalizers and (util := sys.modules.get("multiprocessing.util")):
         _finalizers.append(util.Finalize(None, _at_exit, exitpriority=100))
@@ -50,6 +51,7 @@ def unregister(thing: Open) -> None:
         _open.remove(thing)
     if not _open:
         signals.stop()
+        patches.undo()
 
 
 def still_open() -> list[Open]:
@@ -77,6 +79,7 @@ def close_together(
 def _at_exit() -> None:
     is_interactive = hasattr(sys, "ps1")  # there, the last error was only one command's
     error = (None if is_interactive else getattr(sys, "last_value", None)) or sys.exc_info()[1]
+    error = error or next(iter(patches.exit_codes), None)
     timeout = max(CLOSE_TIMEOUT_S - sum(_waits_at_exit), min(CLOSE_TIMEOUT_S / 4, _SIGNAL_SAVE_S))
     close_everything(timeout, Ending.of(error) if error else None)
 
@@ -108,6 +111,7 @@ def _save_everything(timeout: float, signal_name: str | None) -> None:
 def _forget_in_child() -> None:
     _open.clear()
     _finalizers.clear()
+    patches.undo()
     signals.stop()
 
 

@@ -1,8 +1,10 @@
 """A run's folder, for the ways in that own one. Only files that this library wrote are touched."""
 
-import json
+import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +14,14 @@ from writers.files import PathLike, find, if_possible, move, patiently, replacin
 from writers.locks import in_forked_children
 from writers.notices import logger
 from writers.process import get_rank
-from writers.record import layout
+from writers.record import launched, layout
+from writers.record.facts import has_ended, read_facts
 from writers.record.lock import lock_folder
 
 FindFiles = Callable[[Path], Iterable[Path]]
+
+STALL_S = 300.0
+_CHECKPOINT = re.compile(r".+_(\d{7,}|final)\.pth")
 
 _owned: set[Path] = set()
 in_forked_children(_owned.clear)
@@ -26,15 +32,19 @@ class Folder(NamedTuple):
     config: str  # as YAML
     finders: Sequence[FindFiles]  # each back end's `files`
     shown: Mapping[str, Any]  # the part of the config that dashboards show
+    weights: str = ""  # the file that the run starts from
+    stall_s: float = STALL_S
+    notify: Sequence[str] = ()
 
 
 @contextmanager
-def own_folder(folder: Folder, resuming: bool) -> Iterator[Path | None]:
+def own_folder(folder: Folder, resuming: bool, saves_config: bool = True) -> Iterator[Path | None]:
     """On rank 0, lock the folder and save the config. A new run first moves the last one aside.
 
     Yields where that has gone, if anywhere. Nothing happens within another such block for the
     same folder.
     """
+    launched.make_way()
     if get_rank() != 0 or (path := patiently(writable_folder(folder.path).resolve)) in _owned:
         yield None
         return
@@ -43,8 +53,9 @@ def own_folder(folder: Folder, resuming: bool) -> Iterator[Path | None]:
         if resuming:
             patiently(lambda: layout.refuse_newer(path))
         else:
-            previous = patiently(lambda: _move_last_run_aside(path, folder.finders))
-        if_possible(lambda: _save_config(path, folder.config), "a copy of its config")
+            previous = move_last_run_aside(folder)
+        if saves_config:
+            save_config(folder)
         _owned.add(path)
         try:
             yield previous
@@ -52,10 +63,16 @@ def own_folder(folder: Folder, resuming: bool) -> Iterator[Path | None]:
             _owned.discard(path)
 
 
-def saved_config(run: Path) -> Path:
-    """The file that holds a run's config."""
-    copy = layout.config_copy(run)
-    return copy if copy.is_file() else run / "config.yaml"
+def save_config(folder: Folder) -> None:
+    if_possible(lambda: _save_config(_path(folder), folder.config), "a copy of its config")
+
+
+def move_last_run_aside(folder: Folder) -> Path | None:
+    return patiently(lambda: _move_last_run_aside(_path(folder), folder))
+
+
+def _path(folder: Folder) -> Path:
+    return Path(folder.path).expanduser().resolve()
 
 
 def stored_config(run: Path) -> dict[str, Any]:
@@ -66,9 +83,12 @@ def stored_config(run: Path) -> dict[str, Any]:
     return {}
 
 
-def move_aside(run: Path, paths: Sequence[Path]) -> Path:
-    """Move files to a new ``previous/<n>``, and return that. A move that a kill cut short ends."""
-    moving = _moving(run)
+def move_aside(run: Path, paths: Sequence[Path], copied: Path | None = None) -> Path:
+    """Move files to a new ``previous/<n>``, and return that. A move that a kill cut short ends.
+
+    The file `copied` also stays where it is.
+    """
+    moving = layout.moving_folder(run)
     moving.mkdir(parents=True, exist_ok=True)
     for path in paths:
         target = moving / (
@@ -76,41 +96,64 @@ def move_aside(run: Path, paths: Sequence[Path]) -> Path:
         )
         if path.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-            move(path, target)
-    numbers = [int(path.name) for path in moving.parent.iterdir() if path.name.isdecimal()]
-    previous = moving.with_name(str(max(numbers, default=0) + 1))
+            shutil.copy2(path, target) if path == copied else move(path, target)
+    previous = _next_in(moving.parent)
     patiently(lambda: move(moving, previous))  # a repeat of the whole would pick another number
     return previous
 
 
-def best_models(run: Path) -> Iterator[Path]:
-    """The weights that a best-model hook has saved, and the score beside each."""
-    for weights in find(run, "*.pth"):
-        score = weights.with_suffix(".json")
-        with suppress(FileNotFoundError, PermissionError, IsADirectoryError, ValueError, TypeError):
-            if set(json.loads(score.read_bytes())) == {"metric", "value", "iteration"}:
-                yield from (weights, score)
+def _checkpoints(run: Path) -> list[Path]:
+    """Those of fvcore's checkpointer, which the engine and detectron2 use."""
+    pointers = [folder / "last_checkpoint" for folder in (run, layout.moving_folder(run))]
+    last = [each.read_text(errors="replace").strip() for each in pointers if each.is_file()]
+    found = find(run, "*.pth") if last else []
+    return [path for path in found if path.name in last or _CHECKPOINT.fullmatch(path.name)]
 
 
-def _moving(run: Path) -> Path:
-    return run / "previous" / ".moving"
-
-
-def _move_last_run_aside(run: Path, finders: Sequence[FindFiles]) -> Path | None:
+def _move_last_run_aside(run: Path, folder: Folder) -> Path | None:
     # A writer that has just been made for this run leaves an empty file.
-    logs = [path for each in finders for path in each(run) if path.exists() and not _is_empty(path)]
+    logs = [
+        path
+        for each in folder.finders
+        for path in each(run)
+        if path.exists() and not _is_empty(path)
+    ]
     if logs or layout.has_our_run(run):
         # The pointer goes first: after a kill in mid-move the next start is at step 0 again.
-        logs = [*find(run, "last_checkpoint"), *best_models(run), *logs]
+        logs = [*find(run, "last_checkpoint"), *layout.best_models(run), *_checkpoints(run), *logs]
     if layout.attempt_numbers(run):
-        logs += layout.own_files(run)
-    if not logs and not _moving(run).exists():
+        logs = [*logs, *layout.own_files(run)]
+    if not logs and not layout.moving_folder(run).exists():
         return None
     if _has_our_config(run):
         (run / "config.yaml").unlink(missing_ok=True)  # its copy goes along
-    previous = move_aside(run, [*logs, layout.config_copy(run)])
-    logger.warning(f"Starting a new run. The logs of the earlier run are now in {previous}.")
+    previous = move_aside(
+        run, [*logs, layout.config_copy(run)], Path(folder.weights).expanduser().resolve()
+    )
+    if_possible(lambda: _part_from_false_starts(previous))
+    logger.warning(f"Starting a new run. The earlier run is now in {previous}.")
     return previous
+
+
+def _part_from_false_starts(run: Path) -> None:
+    """New runs that ended before they had moved `run` aside become the next of ``previous/``."""
+    found = {number: read_facts(run, number) for number in layout.attempt_numbers(run)}
+    ended = [
+        n for n, facts in found.items() if facts and has_ended(facts) and not facts.get("join")
+    ]
+    for number in reversed([*takewhile(lambda n: found[n].get("looks_new"), reversed(ended))]):
+        layout.create(own := _next_in(run.parent))
+        for earlier in range(number):
+            layout.facts_file(own, earlier).write_text("{}")
+        for path in filter(Path.exists, layout.files_of(run, number)):
+            (target := own / path.relative_to(run)).parent.mkdir(exist_ok=True)
+            move(path, target)
+        layout.remove_attempt(run, number)
+
+
+def _next_in(previous: Path) -> Path:
+    numbers = [int(path.name) for path in previous.iterdir() if path.name.isdecimal()]
+    return previous / str(max(numbers, default=0) + 1)
 
 
 def _is_empty(path: Path) -> bool:

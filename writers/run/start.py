@@ -3,16 +3,15 @@
 import shutil
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from writers.events.chunk import Chunk, Cut
 from writers.files import PathLike, find, move, patiently
 from writers.notices import logger
+from writers.read.sources import metrics_file, open_source
 from writers.record import layout
 from writers.record.facts import note_inherited, read_facts
-from writers.sources import metrics_file, open_source
 
 _DRAFT = ".inheriting"
 
@@ -22,18 +21,20 @@ class Start(NamedTuple):
     point: int | None  # of a resume; 0 if it is none, and None if it isn't known
     is_resume: bool  # what the folder holds is this run's, and stays
     parent: Path | None = None  # whose history is yet to be copied
+    is_undecided: bool = False  # its puts will show whether it trains, scores or starts anew
 
 
 def plan_start(folder: Path, start_iter: int, resume: bool, parent: PathLike | None) -> Start:
     if parent is not None:
         return _plan_fork(folder, start_iter, resume, parent)
-    if resume and not start_iter and patiently(partial(has_logs, folder)):
+    is_moving = patiently(layout.moving_folder(folder).exists)  # a kill has cut a new start short
+    if resume and not (start_iter or is_moving) and patiently(partial(has_logs, folder)):
         return _after_its_last_step(folder)
     return Start(start_iter, start_iter, start_iter != 0)
 
 
 def _after_its_last_step(folder: Path) -> Start:
-    return Start(patiently(lambda: open_source(folder).next_step()), None, True)
+    return Start(patiently(lambda: open_source(folder).next_step()), None, True, is_undecided=True)
 
 
 def _plan_fork(folder: Path, start_iter: int, resume: bool, parent: PathLike) -> Start:
@@ -74,17 +75,18 @@ def inherit(folder: Path, parent: Path, step: int) -> None:
 
     The new run then needs nothing of the parent's folder. After a kill it can be done again.
     """
+    from writers.read.sources.stored import Stored
     from writers.record.append import AttemptFile
-    from writers.sources.stored import Stored
 
     draft = folder / _DRAFT
     shutil.rmtree(draft, ignore_errors=True)
-    file, numbers = AttemptFile(draft, 0, 0), count()
+    file, number = AttemptFile(draft, 0, 0), 0
     file.create()
     (stored := Stored(parent)).refresh()
-    for _, chunk in stored.runs[-1].standing():
+    for _, chunk, _ in stored.runs[-1].standing():
         if (part := _before(chunk, step)).has_events:
-            file.append([replace(part, number=next(numbers))])
+            file.append([replace(part, number=number)])
+            number += len(part.cuts)
     file.sync()
     file.close()
     note_inherited(draft, parent, step)

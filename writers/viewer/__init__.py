@@ -1,1 +1,3 @@
-"""Runs in a browser: `writers view`, and `writers report`. Every number comes from `analysis`."""
+"""Runs in a browser: `writers view`, and `writers report`. Every number comes from `read`."""
+
+HOST = "127.0.0.1"

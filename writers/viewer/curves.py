@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from writers.analysis import charts, names
-from writers.analysis.charts import Chart, ClassChart, Look
-from writers.analysis.sweep import Group, Sweep
 from writers.checks import one_of
+from writers.read import charts, names
+from writers.read.charts import Chart, ClassChart, Look
+from writers.read.sweep import Group, Sweep
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
 

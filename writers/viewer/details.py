@@ -3,12 +3,14 @@
 import time
 from typing import Any
 
-from writers.analysis import configs
-from writers.analysis.story import story
-from writers.analysis.sweep import Column
+from writers.read import code, configs
+from writers.read.stored_run import StoredRun
+from writers.read.story import last_output, story
+from writers.read.sweep import Column
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
 
+_OUTPUT_LINES = 200
 _ATTEMPTS = ["attempt", "status", "from step", "started", "ended", "host", "commit", "command"]
 
 
@@ -32,7 +34,16 @@ def details(watch: Watch, question: Json) -> Json:
         "attempts": {"columns": _ATTEMPTS, "rows": rows},
         "tracebacks": [[a["attempt"], a["traceback"]] for a in run.attempts if a["traceback"]],
         "config": config,
+        "output": "\n".join(last_output(run, _OUTPUT_LINES)),
+        **_code(*pair),
     }
+
+
+def _code(run: StoredRun, other: StoredRun | None = None) -> Json:
+    if other is not None:
+        return {"code": code.differences([run, other]), "diff": code.between(run, other)}
+    setup = code.setup_of(run)
+    return {"code": [*map(list, code.facts_of(setup).items())], "diff": setup["diff"] or ""}
 
 
 def _attempt(facts: dict[str, Any], start: int | None) -> list[Any]:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from writers.analysis import configs, histograms
-from writers.analysis.stored_run import StoredRun
-from writers.analysis.sweep import QueryError
 from writers.events.media import overlays
 from writers.events.media.base import Info, Media
 from writers.events.media.bins import Bins
 from writers.events.media.classes import Class
+from writers.read import configs, histograms
+from writers.read.stored_run import StoredRun
+from writers.read.sweep import QueryError
 from writers.viewer.curves import listed
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch

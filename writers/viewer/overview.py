@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from writers.analysis import configs, legend, names
-from writers.analysis.names import Rank
-from writers.analysis.standings import Standings
-from writers.analysis.sweep import Column, Group, NoMatch, QueryError, Sweep
+from writers.read import configs, legend, names
+from writers.read.names import Rank
+from writers.read.standings import Standings
+from writers.read.sweep import Column, Group, NoMatch, QueryError, Sweep
 from writers.viewer.watch import Watch
 
 Json = dict[str, Any]

@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from writers.analysis import charts, legend
-from writers.analysis.charts import ClassChart, Look
-from writers.analysis.standings import Standings
-from writers.analysis.stored_run import StoredRun
-from writers.analysis.sweep import Column, QueryError, Sweep
 from writers.events.media import drawing, pixels
+from writers.read import charts, legend
+from writers.read.charts import ClassChart, Look
+from writers.read.standings import Standings
+from writers.read.stored_run import StoredRun
+from writers.read.sweep import Column, QueryError, Sweep
 from writers.viewer import curves, media, overview
 from writers.viewer.assets import PAGE, plotly_script
 from writers.viewer.overview import Json

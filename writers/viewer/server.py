@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from writers.analysis.standings import Standings
-from writers.analysis.sweep import QueryError
 from writers.notices import describe
+from writers.read.standings import Standings
+from writers.read.sweep import QueryError
 from writers.record.layout import RecordError
 from writers.viewer import curves, details, media, overview
 from writers.viewer.assets import PAGE, plotly_script
@@ -33,9 +33,10 @@ _QUESTIONS: dict[str, Callable[[Watch, Json], Json]] = {
     "details": details.details,
 }
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
+_POLICY = "Content-Security-Policy"
 _HEADERS = {
     # A sandboxed frame inherits this, so logged HTML can't call out either.
-    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    _POLICY: "default-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data:; frame-src 'none'; base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -43,7 +44,8 @@ _HEADERS = {
 }
 
 
-def make_app(watch: Watch, token: str) -> Starlette:
+def make_app(watch: Watch, token: str, may_be_framed: bool = False) -> Starlette:
+    """A page that `may_be_framed`, as by a notebook, is that only with its token."""
     files = {
         path.name: path for path in (*PAGE.iterdir(), plotly_script()) if path.suffix in _TYPES
     }
@@ -68,7 +70,10 @@ def make_app(watch: Watch, token: str) -> Starlette:
     def page(request: Request) -> Response:
         """It comes with a stale token too, since it may remember the new one."""
         status = 200 if is_let_in(request) else 403
-        return FileResponse(PAGE / "index.html", status, _HEADERS, "text/html")
+        headers = dict(_HEADERS)
+        if may_be_framed and status == 200:
+            headers[_POLICY] = headers[_POLICY].replace("; frame-ancestors 'none'", "")
+        return FileResponse(PAGE / "index.html", status, headers, "text/html")
 
     def code(request: Request) -> Response:
         if (path := files.get(request.path_params["name"])) is None:
@@ -103,10 +108,14 @@ def make_app(watch: Watch, token: str) -> Starlette:
     return Starlette(routes=[*routes, Route("/ask/{name}", ask, methods=["POST"])])
 
 
+def configure(app: Starlette) -> uvicorn.Config:
+    """There is no log of requests, since they have the token."""
+    return uvicorn.Config(app, log_level="error", access_log=False, lifespan="off", ws="none")
+
+
 def serve(app: Starlette, listening: socket.socket) -> None:
-    """Until Ctrl-C. There is no log of requests, since they have the token."""
-    config = uvicorn.Config(app, log_level="error", access_log=False, lifespan="off", ws="none")
-    uvicorn.Server(config).run([listening])
+    """Until Ctrl-C."""
+    uvicorn.Server(configure(app)).run([listening])
 
 
 def _json(answer: Any, status: int = 200) -> Response:

@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import Sequence
 
-from writers.analysis.find import Finder
-from writers.analysis.stored_run import StoredRun
-from writers.analysis.sweep import QueryError, Sweep
+from writers.read.find import Finder
+from writers.read.stored_run import StoredRun
+from writers.read.sweep import QueryError, Sweep
 
 _FRESH_S = 1
 _MAX_WARNINGS = 50
@@ -19,7 +19,7 @@ class Watch(logging.Handler):
         super().__init__(logging.WARNING)
         self.title = ", ".join(paths)
         self.latest = self.with_earlier = Sweep([])
-        self._finder = Finder(paths, earlier=True, may_write=False, patient=True)
+        self._finder = Finder(paths, earlier=True, may_write=False, patient=True, hidden=True)
         self._by_name: dict[str, StoredRun] = {}
         self._warnings: list[str] = []
         self._fresh_until = 0.0
@@ -33,7 +33,9 @@ class Watch(logging.Handler):
             return
         runs = self._finder.look()
         self.with_earlier, self._by_name = Sweep(runs), {run.name: run for run in runs}
-        self.latest = Sweep([run for run in runs if not run.is_earlier] or runs)
+        self.latest = Sweep(
+            [run for run in runs if not (run.is_earlier or run.labels.hidden)] or runs
+        )
         end = time.monotonic()
         self._fresh_until = end + max(_FRESH_S, 2 * (end - start))
 

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 
 from writers.backends.remote.store import Store
+from writers.delivery.backend import Backend, Wrapper
+from writers.delivery.batch import Batch, Point
 from writers.files import replacing
 from writers.notices import Notices, describe
-from writers.pipeline.backend import Backend, Wrapper
-from writers.pipeline.batch import Batch, Point
 from writers.process import needs_thread_pools_at_exit
 
 _INTERVAL_S = 30
@@ -86,6 +86,12 @@ class Uploading(Wrapper):
         super().flush()
         while self._unsent():
             self._finish(self._start())
+
+    def end_run(self, failed: bool) -> None:
+        """Nothing is moved aside at a URL."""
+        self._notices.warn_once(
+            "mix", f"The last run's logs stay at {self.location}, and will mix."
+        )
 
     def close(self, failed: bool) -> None:
         super().close(failed)

@@ -8,22 +8,32 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from writers.backends.remote import Store, Uploading
 from writers.backends.wandb import session
 from writers.checks import one_of
+from writers.delivery.backend import Backend
+from writers.delivery.batch import Batch, Point, Row
 from writers.events.media.base import Media
 from writers.events.names import flatten
-from writers.files import AppendFile, PathLike, find, finish_replacing, is_url, writable_folder
+from writers.files import (
+    AppendFile,
+    PathLike,
+    end_of,
+    find,
+    finish_replacing,
+    goes_on_from,
+    is_url,
+    writable_folder,
+)
 from writers.notices import Notices, describe
-from writers.pipeline.backend import Backend
-from writers.pipeline.batch import Batch, Point, Row
-from writers.sources.event_frames import OWN_WRITER
+from writers.read.sources.event_frames import OWN_WRITER
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
 EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
@@ -33,7 +43,7 @@ _NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
 _MAX_UPLOADED_BYTES = 128 << 10  # a file that grows is uploaded whole again
-_LATE = "TensorBoard can't go back to an earlier step without erasing the later ones"
+_MAX_SHARE = 0.05  # of the time, spent on putting late events in their places
 _NOT_SYNCED = (
     "W&B's sync_tensorboard doesn't see this library's TensorBoard files. To get the events into "
     "W&B, add 'wandb' to the back ends, or a WandbWriter to the writers."
@@ -41,7 +51,11 @@ _NOT_SYNCED = (
 
 
 def make(
-    log_dir: PathLike, split: bool | Iterable[str] = (), like_torch: bool = False, **kwargs: Any
+    log_dir: PathLike,
+    split: bool | Iterable[str] = (),
+    like_torch: bool = False,
+    reserves_names: bool = True,
+    **kwargs: Any,
 ) -> Backend:
     """`kwargs` are `SummaryWriter`'s keywords."""
     for keyword in kwargs:
@@ -53,15 +67,26 @@ def make(
         like_torch,
     )
     if not is_url(log_dir):
-        return TensorboardBackend(log_dir, *options)
+        backend = TensorboardBackend(log_dir, *options)
+        backend.reserved_names = backend.reserved_names if reserves_names else ()
+        return backend
     store = Store(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
     return Uploading(store, lambda local: TensorboardBackend(local, *options, _MAX_UPLOADED_BYTES))
+
+
+class _Late(NamedTuple):
+    """An event whose name already has a later step."""
+
+    name: str
+    step: int
+    run: str
+    frames: list[bytes]
 
 
 class TensorboardBackend(Backend):
     """
     Args:
-        like_torch: write an event even if its step goes back, and reserve no name.
+        like_torch: write events in their order even if a step goes back, and reserve no name.
         max_file_bytes: a file that has passed it at a flush is ended, and a new one takes over.
     """
 
@@ -76,7 +101,7 @@ class TensorboardBackend(Backend):
     ) -> None:
         event_pb2 = _import_messages()
         from writers.backends.tensorboard import event_files, hparams, projector, summaries
-        from writers.sources.event_frames import framed
+        from writers.read.sources.event_frames import framed
 
         self._hparams_file, self._like_torch = hparams, like_torch
         self._hparams: dict[str, Any] | None = None
@@ -93,6 +118,9 @@ class TensorboardBackend(Backend):
         self._files: dict[str, AppendFile] = {}
         self._templates: dict[tuple[Any, ...], list[tuple[str, Any, list[Any], list[int]]]] = {}
         self._standing = event_files.Standing()
+        self._bookmark: dict[str, Any] | None = None  # `held` and `rewind` start there
+        self._late: list[_Late] = []
+        self._next_insertion = 0.0
 
     @classmethod
     def files(cls, folder: Path) -> Iterator[Path]:
@@ -110,7 +138,7 @@ class TensorboardBackend(Backend):
         for file, _ in _event_files(self._folder):
             finish_replacing(file.resolve())
         self._standing, self._continued = self._event_files.Standing(), set()
-        self._hparams, self._is_resume = None, resuming
+        self._hparams, self._is_resume, self._bookmark = None, resuming, None
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         self._add_hparams(flatten(config, "."), has_an_event=False)
@@ -126,17 +154,63 @@ class TensorboardBackend(Backend):
     def write(self, batch: Batch) -> None:
         if session.misses_tensorboard():
             self._notices.warn_once("wandb", _NOT_SYNCED)
+        if self._late and time.monotonic() > self._next_insertion:
+            self._insert_the_late()
         frames: dict[str, list[bytes]] = defaultdict(list)
         newest: dict[str, int] = {}
+        late: list[_Late] = []
         for row in batch.rows:
-            for run, event in self._scalar_events(row, newest, batch):
-                frames[run] += self._frame([event.SerializeToString()])
-        for run, pieces in self._media_events(batch, newest):
-            frames[run] += self._frame(pieces)
+            step = _position(row)
+            if behind := self._behind(row.names, step, newest):
+                pairs = list(zip(row.names, row.values, strict=True))
+                for name, value in [pair for pair in pairs if pair[0] in behind]:
+                    alone = row._replace(names=(name,), values=[value])
+                    late += [_Late(name, step, *each) for each in self._scalar_frames(alone, step)]
+                kept = {name: value for name, value in pairs if name not in behind}
+                row = row._replace(names=tuple(kept), values=list(kept.values()))
+            for run, pieces in self._scalar_frames(row, step):
+                frames[run] += pieces
+        for event, step, run, pieces in self._media_frames(batch):
+            if self._behind((event.name,), step, newest):
+                late.append(_Late(event.name, step, run, pieces))
+            else:
+                frames[run] += pieces
         self._append({run: b"".join(each) for run, each in frames.items()})
         self._standing.newest.update(newest)
+        self._late += late
+        if late and time.monotonic() > self._next_insertion:
+            with suppress(Exception):  # the batch must not come again. A flush will say why
+                self._insert_the_late()
+
+    def _insert_the_late(self) -> None:
+        """At the end of a file, one would make TensorBoard erase its name's later events."""
+        start = time.monotonic()
+        self._close_files()
+        for run in {each.run for each in self._late}:
+            own = sorted([each for each in self._late if each.run == run], key=lambda e: e.step)
+            waiting: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
+            for each in reversed(own):
+                waiting[each.name].append((each.step, b"".join(each.frames)))
+            others = [each for each in self._late if each.run != run]
+            for file in [file for file, its_run in _event_files(self._folder) if its_run == run]:
+                self._event_files.insert(file, run, waiting)
+                left = [
+                    _Late(n, step, run, [data])
+                    for n, e in waiting.items()
+                    for step, data in e[::-1]
+                ]
+                self._late = others + left
+            self._append(
+                {run: b"".join(e.frames[0] for e in left)}
+                if (left := self._late[len(others) :])
+                else {}
+            )
+            self._late = others
+        self._next_insertion = start + (time.monotonic() - start) / _MAX_SHARE
 
     def flush(self) -> None:
+        if self._late:
+            self._insert_the_late()
         for run, file in list(self._files.items()):
             file.sync()
             if file.size > self._max_file_bytes:
@@ -144,35 +218,60 @@ class TensorboardBackend(Backend):
                 self._continued.add(run)
 
     def close(self, failed: bool) -> None:
+        if self._late:
+            self._insert_the_late()
+        self._close_files()
+
+    def _close_files(self) -> None:
         self._continued.update(self._files)
         while self._files:
             self._files.popitem()[1].close()
 
     def held(self) -> Iterator[Point]:
+        if self._late:
+            self._insert_the_late()
         for file, run in _event_files(self._folder):
-            yield from self._event_files.held(file, run)
+            yield from self._event_files.held(file, run, self._start_in(file))
         yield from self._projector.held(self._folder)
 
     def rewind(self, points: Collection[Point]) -> None:
         self.close(False)
-        standing = self._event_files.Standing()
+        before = self._bookmark or {"newest": {}, "last_step": {}}
+        standing = self._event_files.Standing(dict(before["newest"]), dict(before["last_step"]))
         for file, run in _event_files(self._folder):
-            self._event_files.rewind(file, run, points, standing)
+            self._event_files.rewind(file, run, points, standing, self._start_in(file))
         standing.newest[""] = max(standing.newest.values(), default=-(2**62))
         self._standing, self._continued = standing, set()
         self._projector.rewind(self._folder, points)
 
-    def _scalar_events(
-        self, row: Row, newest: dict[str, int], batch: Batch
-    ) -> Iterator[tuple[str, Any]]:
-        names, values, step = row.names, row.values, _position(row)
-        if late := self._behind(names, step, newest):
-            for name in late:
-                batch.refuse(row, _LATE, name)
-            kept = {
-                name: value for name, value in zip(names, values, strict=True) if name not in late
-            }
-            names, values = tuple(kept), list(kept.values())
+    def bookmark(self) -> dict[str, Any] | None:
+        files = {self._name_of(file): end_of(file) for file, _ in _event_files(self._folder)}
+        standing = {"newest": self._standing.newest, "last_step": self._last_steps()}
+        return None if self._late else standing | {"files": files}
+
+    def _last_steps(self) -> dict[str, int]:
+        """No run goes further than the furthest name."""
+        last = max(self._standing.newest.values(), default=None)
+        return (
+            {}
+            if last is None or self._like_torch
+            else {run: last for _, run in _event_files(self._folder)}
+        )
+
+    def resume_at(self, bookmark: Any) -> bool:
+        ends = bookmark["files"].items() if bookmark else ()
+        is_sound = all(goes_on_from(self._folder / name, end) for name, end in ends)
+        self._bookmark = bookmark if is_sound else None
+        return bool(self._bookmark)
+
+    def _name_of(self, file: Path) -> str:
+        return file.relative_to(self._folder).as_posix()
+
+    def _start_in(self, file: Path) -> int:
+        return self._bookmark["files"].get(self._name_of(file), [0])[0] if self._bookmark else 0
+
+    def _scalar_frames(self, row: Row, step: int) -> Iterator[tuple[str, list[bytes]]]:
+        names, values = row.names, row.values
         if names and not max(map(abs, values)) < 3e38:  # past float32, or hidden by a NaN
             with np.errstate(over="ignore"):
                 values = np.array(values).astype(np.float32).tolist()
@@ -183,7 +282,7 @@ class TensorboardBackend(Backend):
             event.step, event.wall_time = step, _wall_time(row)
             if note := self._note(row, step):
                 slots[0].node_name = note
-            yield run, event
+            yield run, self._frame([event.SerializeToString()])
 
     def _template(
         self, names: tuple[str, ...], sub_run: bool, is_plain: bool
@@ -204,7 +303,7 @@ class TensorboardBackend(Backend):
             self._templates[key] = list(parts.values())
         return self._templates[key]
 
-    def _media_events(self, batch: Batch, newest: dict[str, int]) -> Iterator[tuple[str, Any]]:
+    def _media_frames(self, batch: Batch) -> Iterator[tuple[Media, int, str, list[bytes]]]:
         groups: dict[tuple[str, int], list[Media]] = defaultdict(list)
         for item in batch.media:
             groups[item.name, _position(item)].append(item)
@@ -221,22 +320,21 @@ class TensorboardBackend(Backend):
                 continue
             run, tag = self._run_and_tag(name, group[0].sub_run)
             try:
-                cause = _LATE if self._behind((name,), step, newest) else None
-                values = [] if cause else self._summaries.SUMMARIES[group[0].kind](tag, group)
+                values = self._summaries.SUMMARIES[group[0].kind](tag, group)
             except Exception as error:  # it touches no file, so another try would fail too
-                cause, values = describe(error), []
-            for item in group:
-                if cause:
-                    batch.refuse(item, cause)
+                values = []
+                for item in group:
+                    batch.refuse(item, describe(error))
             stamp = self._protos.Event(step=step, wall_time=_wall_time(group[-1]))
             for value in values:
-                yield run, self._summaries.as_event(stamp, value, self._note(group[-1], step))
+                event = self._summaries.as_event(stamp, value, self._note(group[-1], step))
+                yield group[-1], step, run, self._frame(event)
 
     def _behind(self, names: tuple[str, ...], step: int, newest: dict[str, int]) -> set[str]:
         """The names that already have a later step. `newest` takes the step for the others."""
         before, late = self._standing.newest, set[str]()
-        if self._like_torch:
-            return late
+        if self._like_torch:  # only what a resume has found there counts
+            return {name for name in names if step < before.get(name, step)} if before else late
         if step < before.get("", step) or step < newest.get("", step):  # "" is any name
             late = {name for name in names if step < newest.get(name, before.get(name, step))}
         else:

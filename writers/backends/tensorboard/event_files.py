@@ -5,7 +5,6 @@ step, which on an axis such as the epoch is not the iteration. Files without the
 same in all readers.
 """
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -16,11 +15,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from writers.backends.tensorboard.summaries import HPARAMS_TAG
-from writers.files import Edit, find, revise
-from writers.pipeline.batch import Point
-from writers.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, frame, read_frames
-
-_OLDER_NAME = re.compile(r"\.\d*[^.\d][^.]*\.\d+(\.split)?$")
+from writers.delivery.batch import Point
+from writers.files import Edit, find, finish_replacing, revise
+from writers.read.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, frame, read_frames
 
 
 @dataclass
@@ -43,15 +40,9 @@ def _head(file: Path) -> tuple[str, int | None]:
 
 
 def is_ours(file: Path) -> bool:
-    """This library's older files name no writer.
-
-    They begin with a START, or their name ends in a host and a process id. PyTorch's end in two
-    numbers, and tensorboardX's in the host.
-    """
+    """The files beside a record of version 1 name no writer, and begin with a START."""
     writer, start = _head(file)
-    if writer:
-        return writer == OWN_WRITER
-    return start is not None or bool(_OLDER_NAME.search(file.name))
+    return writer == OWN_WRITER if writer else start is not None
 
 
 def clocks_note(step: int, iteration: int | None) -> str:
@@ -94,26 +85,29 @@ def _purged_from(file: Path) -> float:
     return min([step for _, step in map(_head, later) if step is not None], default=float("inf"))
 
 
-def held(file: Path, run: str) -> Iterator[Point]:
+def held(file: Path, run: str, start: int) -> Iterator[Point]:
     prefix, purged_from = run and f"{run}/", _purged_from(file)
-    for _, data in read_frames(file):
+    for _, data in read_frames(file, start):
         if data is not None and (event := Event.FromString(data)).step < purged_from:
             step, iteration = _clocks(event)
             yield from [(name, step, iteration) for name in _names(event, prefix)]
 
 
-def rewind(file: Path, run: str, points: Collection[Point], standing: Standing) -> None:
-    edits = _edits(file, run, points, standing)
+def rewind(file: Path, run: str, points: Collection[Point], standing: Standing, start: int) -> None:
+    finish_replacing(file.resolve())
+    edits = _edits(file, run, points, standing, start)
     if is_ours(file):
-        revise(file, edits, file.with_name("superseded.events"))  # no reader loads that name
+        revise(file, edits, file.with_name("superseded.events"), start)  # no reader loads that name
     elif sum(bool(removed) for _, _, removed in edits):
         standing.to_purge.add(run)
 
 
-def _edits(file: Path, run: str, points: Collection[Point], standing: Standing) -> Iterator[Edit]:
+def _edits(
+    file: Path, run: str, points: Collection[Point], standing: Standing, start: int
+) -> Iterator[Edit]:
     prefix, purged_from = run and f"{run}/", _purged_from(file)
     steps = {step for _, step, _ in points}
-    for original, data in read_frames(file):
+    for original, data in read_frames(file, start):
         if data is None:
             yield original, b"", original
             continue
@@ -126,6 +120,27 @@ def _edits(file: Path, run: str, points: Collection[Point], standing: Standing) 
             standing.newest.update(dict.fromkeys(names, position))
             standing.last_step[run] = max(standing.last_step.get(run, position), position)
         yield original, kept, removed
+
+
+def insert(file: Path, run: str, late: dict[str, list[tuple[int, bytes]]]) -> None:
+    """Put late frames before the first event of their name with a later step.
+
+    `late` has each name's steps and frames, by falling step. Those that find a place leave it.
+    """
+
+    def edits() -> Iterator[Edit]:
+        for original, data in read_frames(file):
+            before, event = [], Event.FromString(data or b"")
+            for name in _names(event, run and f"{run}/"):
+                while (waiting := left.get(name)) and waiting[-1][0] < event.step:
+                    before.append(waiting.pop()[1])
+            yield original, b"".join([*before, original]), b""
+
+    finish_replacing(file.resolve())
+    if is_ours(file):
+        left = {name: list(each) for name, each in late.items()}
+        revise(file, edits(), file.with_name("superseded.events"))
+        late.update(left)
 
 
 def _only(event: Any, gone: list[bool], wanted: bool) -> bytes:

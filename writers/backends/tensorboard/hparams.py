@@ -13,7 +13,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from writers.backends.tensorboard.summaries import hparams_value
 from writers.files import replacing
-from writers.sources.event_frames import OWN_WRITER, frame, read_frames
+from writers.read.sources.event_frames import OWN_WRITER, frame, read_frames
 
 
 def read(path: Path) -> dict[str, Any]:

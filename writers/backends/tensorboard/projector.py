@@ -11,10 +11,10 @@ import numpy as np
 from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
+from writers.delivery.batch import Point
 from writers.events.media import embedding
 from writers.events.media.base import Media
 from writers.files import find, replacing
-from writers.pipeline.batch import Point
 
 _CONFIG = "projector_config.pbtxt"
 _OURS = re.compile(r"projector/(-?\d+)_[0-9a-f]{8}(?:_at(-?\d+|None))?\.")

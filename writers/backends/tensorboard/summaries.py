@@ -17,7 +17,7 @@ from writers.backends.tensorboard.wire import Pieces, field
 from writers.events.media import drawing, overlays, pixels, png, pr_curve
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
-from writers.sources.event_frames import TEXT_SUFFIX
+from writers.read.sources.event_frames import TEXT_SUFFIX
 
 Values = Sequence[Summary.Value | Pieces]
 
@@ -189,4 +189,5 @@ SUMMARIES: dict[str, Callable[[str, Sequence[Media]], Values]] = {
     "pr_curve": _pr_curve,
     "hparams": _hparams,
     "tensorboard": _its_own,
+    "file": lambda tag, events: [],
 }

@@ -3,17 +3,19 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from writers import internals
 from writers.backends.names import shorten
 from writers.backends.wandb import session
 from writers.backends.wandb.history import History, Unsafe
-from writers.backends.wandb.start import check_arguments
+from writers.backends.wandb.start import check_arguments, setting
+from writers.delivery.backend import Backend
+from writers.delivery.batch import Batch, Point, refusals
 from writers.events.names import check_name
 from writers.files import PathLike
-from writers.pipeline.backend import Backend
-from writers.pipeline.batch import Batch, Point, refusals
 from writers.rules import BaseRule, IsIn, Prefix
 
 _MAX_MEDIA_KEY_BYTES = 96  # a key becomes part of a file's name, and of a table's artifact's
@@ -64,6 +66,9 @@ class WandbBackend(Backend):
     def files(cls, folder: Path) -> list[Path]:
         return session.finished_files(folder)
 
+    def use(self, given: session.Session) -> None:
+        self._session = given
+
     def open(self, resuming: bool) -> None:
         self._session = self._session or session.join_or_begin(
             self, self._init_args, resuming, self._home, self._stays_online
@@ -80,17 +85,31 @@ class WandbBackend(Backend):
         return self._session.run if self._session else None
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        """A run that we start has it already. In the user's own, the user's values stay."""
+        """A run that we start may have it already. In the user's own, the user's values stay."""
         assert self._session
+        values = {str(key): value for key, value in config.items()}
         with self._session.lock:
-            if not (self._session.is_ours or self._session.is_finishing):
-                self.run.config.setdefaults({str(key): value for key, value in config.items()})
+            if self._session.is_finishing:
+                return
+            if not self._session.is_ours:
+                self.run.config.setdefaults(values)
+            elif news := values.keys() - (self._init_args.get("config") or {}).keys():
+                self.run.config.update({key: values[key] for key in news}, allow_val_change=True)
 
     def held(self) -> Iterable[Point] | None:
         assert self._session
         if "resume_from" in self._init_args or self._session.run.disabled:
             return None  # with the first, the user has W&B rewind by itself
-        return self._noting_the_newest(self._session.ledger().held())
+        points = (ledger := self._session.ledger()).held()
+        if ledger.is_verbatim:
+            shown = cache(self._shown_for)
+            points = ((each, *place) for name, *place in points for each in shown(name))  # type: ignore[misc]
+        return self._noting_the_newest(points)
+
+    def _shown_for(self, name: str) -> set[str]:
+        """What this would call an event that a script has logged under its own name."""
+        legal = {self.legal_name(name, kind) for kind in ("scalar", "image", "table")}
+        return {f"{name}_2"} if name in self.reserved_names else legal
 
     def _noting_the_newest(self, points: Iterable[Point]) -> Iterator[Point]:
         for point in points:
@@ -135,13 +154,21 @@ class WandbBackend(Backend):
         session.backends.discard(self)
         if (ours := self._session) is None:
             return
-        ours.users.pop(self, None)
+        is_ours_to_finish = session.leave(ours, self)
         if self._waiting:
             self._log_what_waits(failed)
-        elif ours.is_ours and not (ours.users or ours.is_finishing):
+        elif is_ours_to_finish:
             _finish(ours.run, failed)
         if self._refused:
             raise ValueError(self._describe_refusals())
+
+    def end_run(self, failed: bool) -> None:
+        """A run that is the user's, or that the user has named, stays the one."""
+        ours = self._session
+        if ours and ours.is_ours and not setting(self._init_args, "id", "run_id"):
+            self.close(failed)
+            self._session, self._history, self._newest = None, None, {}
+            session.backends.add(self)
 
     def _describe_refusals(self) -> str:
         name, step, cause = self._refused[0]
@@ -159,7 +186,7 @@ class WandbBackend(Backend):
                 self._refused += refusals(self._waiting.popleft())
             self._waiting_bytes = 0
         finally:
-            _finish(again.run, failed or bool(getattr(self._session.run, "_exit_code", 0)))
+            _finish(again.run, failed or bool(internals.exit_code_of(self._session.run)))
 
 
 def _finish(run: Any, failed: bool) -> None:

@@ -15,9 +15,9 @@ from writers.backends.wandb.layers import ClassNumbers
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry, Piece
 from writers.backends.wandb.session import Session
+from writers.delivery.batch import Batch
 from writers.events.media.base import Media
 from writers.notices import Notices, describe
-from writers.pipeline.batch import Batch
 
 _REFUSALS = (TypeError, ValueError)
 _DISK_WAIT_S = 10
@@ -38,14 +38,18 @@ class History:
         self._last_logged_at = 0.0
         self._classes: ClassNumbers | None = None
         self._notices = Notices()
-        self._run.define_metric("iteration", hidden=True)
-        if session.is_ours:  # in a user's run, the user's charts keep their axis
+        self._is_verbatim = session.ledger().is_verbatim
+        if not self._is_verbatim:
+            self._run.define_metric("iteration", hidden=True)
+        if session.is_ours and not self._is_verbatim:  # the user's charts keep their axis
             self._run.define_metric("*", step_metric="iteration")
 
     def add(self, batch: Batch) -> None:
         """After an error, a repeat goes on from the row that failed."""
         for names, axis in dict.fromkeys((row.names, row.axis) for row in batch.rows):
             self._define(names, axis)
+        new = {name for row in batch.rows for name in row.names} if self._is_verbatim else set()
+        new -= self._newest.keys()
         with ExitStack() as stack:
             media: list[Piece] = []
             if batch.media:
@@ -58,10 +62,20 @@ class History:
             ledger.note(entries, [step for step, _ in planned])
             for count, (entry, place) in enumerate(zip(entries, planned, strict=True), done + 1):
                 self.session.move_to(*place)
+                if self._is_verbatim:
+                    self._as_the_script_would(entry, place[0], new)
                 self._log(entry, batch)
                 self._rows_logged[batch] = count
         if summary:
             self._run.summary.update(summary)
+
+    def _as_the_script_would(self, entry: Entry, place: int, new: set[str]) -> None:
+        """A row needs ``iteration`` only if its ``_step`` has passed, as a joiner's may have."""
+        if place == entry.step:
+            del entry.fields["iteration"]
+        for name in new & entry.fields.keys() - self._axes.keys() if place != entry.step else ():
+            self._run.define_metric(name, step_metric="iteration")
+            self._axes[name] = "iteration"
 
     def wait_for_the_disk(self) -> None:
         """Only a client that writes its log often is waited for."""
@@ -118,7 +132,7 @@ class History:
         if first.kind == "hparams":  # they still get a row, so that the ledger has them
             self._run.config.update(json.loads(first.data), allow_val_change=True)
             return {}
-        if first.kind == "tensorboard":
+        if first.kind == "tensorboard" or first.info.get("type", "Video") not in ("Video", "Audio"):
             return {}
         self._define((key,), first.axis)
         if first.info.get("alert"):
@@ -129,7 +143,7 @@ class History:
         """By exact name: where two of W&B's globs overlap, it picks one at random."""
         axis = axis or "iteration"
         unset = "iteration" if self.session.is_ours else None
-        for name in names:
+        for name in () if self._is_verbatim else names:  # its script has defined them
             if self._axes.get(name, unset) != axis:
                 self._run.define_metric(name, step_metric=axis)
                 self._axes[name] = axis

@@ -8,17 +8,18 @@ the last ``_step`` on the server, or in a local log, says how much of the ledger
 import json
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry
+from writers.delivery.batch import Point
 from writers.files import AppendFile, PathLike, find
 from writers.notices import Notices
-from writers.pipeline.batch import Point
+from writers.read.sources.metrics_file import parse_row
 from writers.record.layout import attempt_numbers
-from writers.sources.metrics_file import parse_row
 
 Line = dict[str, Any]
 
@@ -27,15 +28,19 @@ class Ledger:
     """``wandb/ledger-<id>.jsonl``: a line for each start of the run, then one for each row.
 
     It is kept in `home`, the folder of our own run, even if W&B's files go elsewhere.
+
+    Attributes:
+        is_verbatim: the run's rows are a script's own calls, and have no key ``iteration``.
+        first_row: the ``_step`` at which this start begins, if the ledger didn't know of it.
     """
 
-    def __init__(self, run: Any, home: Path | None) -> None:
+    def __init__(self, run: Any, home: Path | None, is_verbatim: bool = False) -> None:
         folder, name = Path(run.dir).parent, f"ledger-{run.id}.jsonl"
-        self._path = folder.parent / name
-        if home and not self._path.exists():
-            self._path = home / "wandb" / name
-        self.classes_file = self._path.with_name(f"classes-{run.id}.json")
-        is_beside = folder.parent.resolve() == self._path.parent.resolve()
+        self.path = folder.parent / name
+        if home and not self.path.exists():
+            self.path = home / "wandb" / name
+        self.classes_file = self.path.with_name(f"classes-{run.id}.json")
+        is_beside = folder.parent.resolve() == self.path.parent.resolve()
         self._start = {
             "folder": folder.name if is_beside else str(folder),
             "online": not run.offline,
@@ -45,15 +50,23 @@ class Ledger:
         }
         self._notices = Notices()
         self._has_record = bool(home and attempt_numbers(home))
-        if not any(line.get("folder") == self._start["folder"] for line in _read(self._path)):
-            self._append([self._start | {"first_row": _next_step(run)}])
+        starts = [line for line in _read(self.path) if "folder" in line]
+        self.is_verbatim = is_verbatim or any(each.get("verbatim") for each in starts)
+        self.first_row = None
+        if not any(each["folder"] == self._start["folder"] for each in starts):
+            settings = run.settings
+            is_new = is_verbatim and not (run.resumed or settings.resume_from or settings.fork_from)
+            self.first_row = 0 if is_new else _next_step(run)
+            line = self._start | {"first_row": self.first_row, "verbatim": self.is_verbatim}
+            _append(self.path, [line])
 
     def note(self, entries: Sequence[Entry], steps: Sequence[int]) -> None:
-        self._append(
+        _append(
+            self.path,
             [
                 {"row": step, "step": each.step, "names": each.names, "put_at": each.put_at}
                 for each, step in zip(entries, steps, strict=True)
-            ]
+            ],
         )
 
     def held(self) -> Iterator[Point]:
@@ -69,25 +82,25 @@ class Ledger:
 
     def _by_start(self) -> Iterator[tuple[float, list[Line]]]:
         """For each start of the run: the first ``_step`` that it lost, and the rows before that."""
-        starts = [line for line in _read(self._path) if "folder" in line]
+        starts = [line for line in _read(self.path) if "folder" in line]
         limits = {
             start["folder"]: self._arrived(start, starts[i + 1 :]) for i, start in enumerate(starts)
         }
         limit = 0.0
-        rows: dict[int, Line] = {}  # a row that is noted again was not logged before
-        for line in chain(_read(self._path), [{"folder": None}]):
+        rows: dict[object, Line] = {}  # a row that is noted again was not logged before
+        for line in chain(_read(self.path), [{"folder": None}]):
             if "folder" in line:
                 yield limit, list(rows.values())
                 rows, limit = {}, limits.get(line["folder"], 0)
             elif line["row"] < limit:
-                rows[line["row"]] = line
+                rows[(len(rows),) if "put_at" not in line else line["row"]] = line
 
     def _arrived(self, start: Line, later: list[Line]) -> float:
         if not later or start["first_row"] is None:  # this process, or a server that won't say
             return math.inf
         answers = [each["first_row"] for each in later if each["online"]]
         on_server = [step for step in answers if step is not None]
-        folder = self._path.parent / start["folder"]
+        folder = self.path.parent / start["folder"]
         if start["online"] and on_server:
             if not self._has_record and last_row(folder).step >= on_server[-1]:
                 self._notices.warn_once(
@@ -108,12 +121,17 @@ class Ledger:
             return 0
         return end
 
-    def _append(self, lines: list[Line]) -> None:
-        file = AppendFile(self._path)
-        try:  # each starts a line of its own, whatever a kill left at the end
-            file.append("".join(f"\n{json.dumps(line)}" for line in lines).encode())
-        finally:
-            file.close()
+
+def note_beside(path: Path, calls: Sequence[tuple[int, int, Sequence[str]]]) -> None:
+    """A script's calls, of which a row may have several: the row, the step and the names."""
+    lines = [{"row": row, "step": step, "names": names} for row, step, names in calls if names]
+    with suppress(OSError):  # at worst, a resume sends them again
+        _append(path, lines) if lines else None
+
+
+def _append(path: Path, lines: list[Line]) -> None:
+    with closing(AppendFile(path)) as file:  # each starts a line, whatever a kill left at the end
+        file.append("".join(f"\n{json.dumps(line)}" for line in lines).encode())
 
 
 def _next_step(run: Any) -> int | None:
@@ -124,11 +142,9 @@ def _next_step(run: Any) -> int | None:
 
 
 def _points(line: Line) -> list[Point]:
-    """A line without ``put_at`` is from before iterations were kept."""
-    step, put_at = line["step"], line.get("put_at")
-    return [
-        (name, step, None if put_at is None else put_at.get(name, step)) for name in line["names"]
-    ]
+    step, put_at = line["step"], line.get("put_at") or {}
+    usual = step if "put_at" in line else None
+    return [(name, step, put_at.get(name, usual)) for name in line["names"]]
 
 
 def _ledgers(folder: PathLike | None) -> list[Path]:

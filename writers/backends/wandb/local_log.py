@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from writers.files import find
-from writers.sources.wandb_frames import BLOCK, read_records
+from writers.read.sources.wandb_frames import BLOCK, read_records
 
 
 class LastRow(NamedTuple):

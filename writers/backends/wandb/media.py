@@ -44,7 +44,8 @@ class Converter:
         """What to log under `key` for the images of one step, or for one other event."""
         if events[0].kind == "image":
             return self._images(key, events)
-        return getattr(self, f"_{events[0].kind}")(events[0])
+        kind = "kept_file" if events[0].kind == "file" else events[0].kind
+        return getattr(self, f"_{kind}")(events[0])
 
     def _images(self, key: str, events: Sequence[Media]) -> Any:
         if len(events) > MAX_IMAGES:
@@ -66,6 +67,10 @@ class Converter:
     def _audio(self, event: Media) -> Any:
         path = self._file(event.data, event.suffix)
         return wandb.Audio(path, event.info["sample_rate"], event.info.get("caption"))
+
+    def _kept_file(self, event: Media) -> Any:
+        kind = getattr(wandb, event.info["type"])
+        return kind(self._file(event.data, event.suffix), caption=event.info.get("caption"))
 
     def _text(self, event: Media) -> Any:
         text = event.data.decode()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from writers.backends.lines import as_lines
+from writers.delivery.batch import Row
 from writers.events.media.base import Media
-from writers.pipeline.batch import Row
 
 _MAX_PIECES = 200  # the server drops a row of over 10 MB, and a histogram may take 20 KB
 
@@ -42,7 +42,7 @@ class Entry:
 
 def entries(rows: list[Row], media: Iterable[Piece]) -> list[Entry]:
     found = [
-        Entry(fields["iteration"], fields, [Piece(fields)], [*fields], put_at)
+        Entry(fields["iteration"], dict(fields), [Piece(fields)], [*fields], put_at)
         for fields, put_at in as_lines(rows)
     ]
     at_step = defaultdict(list)

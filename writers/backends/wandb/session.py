@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from writers import internals
 from writers.backends.wandb.ledger import Ledger, last_run, run_ids
 from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
@@ -17,6 +18,7 @@ from writers.locks import in_forked_children
 
 backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
 _sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
+_ending: "WeakSet[Any]" = WeakSet()  # runs that `wandb.run` may still be, while they finish
 _lock = threading.RLock()
 
 
@@ -28,30 +30,26 @@ class Session:
         users: for each back end that logs to it, the arguments that it would have started one with.
     """
 
-    def __init__(self, run: Any, is_ours: bool, home: Path | None) -> None:
-        from wandb.sdk.wandb_run import TeardownHook, TeardownStage
-
+    def __init__(
+        self, run: Any, is_ours: bool, home: Path | None, ledger: Ledger | None = None
+    ) -> None:
+        """With a `ledger`, it only fills the gaps of a run that a script logs to by itself."""
         self.run, self.is_ours, self.home = run, is_ours, home
         self.users: dict[object, Arguments] = {}
         self.lock, self.is_finishing = threading.RLock(), False
         self.has_finished = threading.Event()
         self._log = run.log
-        self._ledger: Ledger | None = None
+        self._ledger = ledger
         self._is_shared = run.settings.mode == "shared"  # the server numbers its rows
-        self._sets_steps = is_ours and not (self._is_shared or syncs_tensorboard())
+        self._sets_steps = bool(is_ours or ledger) and not (self._is_shared or syncs_tensorboard())
         self._first_step = 0
         self._free_step = 0  # the lowest ``_step`` that W&B would still take, as far as we know
         self._users_last: tuple[int, int] | None = None  # the step given, and the one it became
         self._steps_lock = threading.RLock()
-        if run.disabled:
+        if run.disabled or ledger:
             return
         _sessions[id(run)] = self
-        run._teardown_hooks.extend(  # noqa: SLF001
-            [
-                TeardownHook(self._before_finish, TeardownStage.EARLY),
-                TeardownHook(self.has_finished.set, TeardownStage.LATE),
-            ]
-        )
+        internals.around_finish(run, self._before_finish, self.has_finished.set)
         if not (self._is_shared or syncs_tensorboard()):
             run.log = self._log_for_the_user
             if (wandb := sys.modules["wandb"]).run is run:
@@ -109,6 +107,7 @@ class Session:
     def _before_finish(self) -> None:
         with self.lock:
             self.is_finishing = True
+        _ending.add(self.run)
         _sessions.pop(id(self.run), None)
 
 
@@ -141,12 +140,22 @@ def join_or_begin(
         others = [_identity(each) for each in session.users.values()] if session else []
         wanted = _identity(arguments | {"home": home})
         is_taken = others and wanted not in [{}, *others] and not syncs_tensorboard()
+        is_taken = is_taken or wandb.run in _ending
         if wandb.run is None or is_taken or arguments.get("reinit") == "create_new":
             session = begin(arguments, resuming, home, stays_online)
         elif session is None:
             session = Session(wandb.run, False, home)
         session.users[user] = arguments | {"home": home}
         return session
+
+
+def leave(session: Session, user: object) -> bool:
+    """Says whether the run is now the caller's to finish. Then nobody joins it any more."""
+    with _lock:
+        session.users.pop(user, None)
+        if is_last := session.is_ours and not (session.users or session.is_finishing):
+            _ending.add(session.run)
+        return is_last
 
 
 def begin_again(finished: Session, user: object) -> Session:

@@ -5,13 +5,16 @@ import netrc
 import os
 import re
 import shlex
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from writers import internals
 from writers.checks import one_of
 from writers.files import writable_folder
+from writers.masking import mask_command
 from writers.notices import logger
 from writers.process import run_first_at_exit
 
@@ -22,7 +25,7 @@ _SETTINGS = {
     "init_timeout": 20,
     "finish_timeout": 50,
     "finish_timeout_raises": True,
-    "x_transaction_log_flush_interval": 0.25,
+    "x_transaction_log_flush_interval": 0.05,
 }
 
 
@@ -55,10 +58,12 @@ def default_settings() -> dict[str, Any]:
     """Those that this release of wandb has, and that no variable of the user's sets."""
     import wandb
 
-    known = dir(wandb.Settings())
+    known, wanted = dir(wandb.Settings()), dict(_SETTINGS)
+    if mask_command(sys.argv) != sys.argv:  # W&B's metadata has the command as it was typed
+        wanted |= {"x_disable_meta": True, "_disable_meta": True}
     return {
         key: value
-        for key, value in _SETTINGS.items()
+        for key, value in wanted.items()
         if key in known and f"WANDB_{key.upper()}" not in os.environ
     }
 
@@ -70,7 +75,8 @@ def _as_dict(settings: Any) -> dict[str, Any]:
         return settings.model_dump(include=settings.model_fields_set)
     usual = vars(type(settings)())  # before 0.19, each is an object with a `value`
     given = {key: each for key, each in vars(settings).items() if hasattr(each, "value")}
-    return {k: v.value for k, v in given.items() if not v._auto_hook and v.value != usual[k].value}  # noqa: SLF001
+    given = {key: each for key, each in given.items() if not internals.is_computed(each)}
+    return {key: each.value for key, each in given.items() if each.value != usual[key].value}
 
 
 def setting(arguments: Arguments, argument: str, key: str | None = None) -> Any:
@@ -78,7 +84,7 @@ def setting(arguments: Arguments, argument: str, key: str | None = None) -> Any:
     import wandb
 
     key = key or argument
-    given = arguments.get(argument) or arguments["settings"].get(key)
+    given = arguments.get(argument) or _as_dict(arguments.get("settings", {})).get(key)
     return given or getattr(wandb.setup().settings, key, None)
 
 
@@ -89,7 +95,19 @@ def can_have_several_runs() -> bool:
     return "create_new" in str(inspect.signature(wandb.init).parameters["reinit"].annotation)
 
 
-def start(arguments: Arguments, has_others: bool, stays_online: bool = False) -> Any:
+def start_as_asked(arguments: Arguments) -> Any:
+    """For a script's own `wandb.init`, whose mistakes raise."""
+    import wandb
+
+    if mask_command(sys.argv) != sys.argv:
+        no_meta = {key: True for key in default_settings() if key.endswith("disable_meta")}
+        arguments = arguments | {"settings": no_meta | _as_dict(arguments.get("settings", {}))}
+    return start(arguments, False, raises=(wandb.errors.UsageError,))
+
+
+def start(
+    arguments: Arguments, has_others: bool, stays_online: bool = False, raises: Any = ()
+) -> Any:
     """Call `wandb.init`.
 
     Args:
@@ -108,8 +126,10 @@ def start(arguments: Arguments, has_others: bool, stays_online: bool = False) ->
     if _has_a_key(arguments):
         try:
             return _init(arguments)
+        except raises:
+            raise
         except (wandb.Error, TimeoutError) as error:
-            if not has_others:
+            if not has_others and wandb.run is None:
                 wandb.teardown()  # or this id stays "in use" for the life of the process
             trouble = f"could not start online ({' '.join(str(error).split()).rstrip('.')})"
             if stays_online:
@@ -128,10 +148,10 @@ def _init(arguments: Arguments) -> Any:
     release = [int(part) for part in re.findall(r"\d+", wandb.__version__)[:3]]
     if release < [0, 19, 6] and setting(arguments, "mode") != "online":
         # Or each table would ask the server for its version, for as long as that is out of reach.
-        settings = {"allow_offline_artifacts": False} | arguments["settings"]
+        settings = {"allow_offline_artifacts": False} | _as_dict(arguments.get("settings", {}))
         arguments = arguments | {"settings": settings}
     try:
-        return wandb.init(**arguments)
+        return getattr(wandb.init, "unpatched", wandb.init)(**arguments)
     finally:
         run_first_at_exit()
 
@@ -150,5 +170,5 @@ def _has_a_key(arguments: Arguments) -> bool:
                 return True
     # A newer client may know of more places. It looks only for its default server.
     can_ask = "prompt" in inspect.signature(wandb.login).parameters and wandb.run is None
-    is_default = "base_url" not in arguments["settings"]
+    is_default = "base_url" not in _as_dict(arguments.get("settings", {}))
     return can_ask and is_default and wandb.login(prompt=False, verify=False)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from writers.pipeline import schedule
+from writers.events import clock
 
 
 class HookBase:
@@ -59,7 +59,7 @@ def is_complete(trainer: Any) -> bool:
 
 
 def ends_period(trainer: Any, period: int) -> bool:
-    return schedule.ends_period(trainer.iter, period)
+    return clock.ends_period(trainer.iter, period)
 
 
 def bare_model(trainer: Any) -> torch.nn.Module:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from writers.checks import whole_number
-from writers.compat.shell import check_writers, schedule_writers
-from writers.compat.writer import EventWriter
+from writers.delivery.backend import Backend
+from writers.detectron2.shell import check_writers, schedule_writers
+from writers.detectron2.writer import EventWriter
 from writers.engine.hooks.base import HookBase
 from writers.events.storage import EventStorage
-from writers.pipeline.backend import Backend
 from writers.run.run import Output, Run
 
 

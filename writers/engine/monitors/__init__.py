@@ -1,5 +1,6 @@
 """The hooks that ``WRITERS.MONITORS`` switches on."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -48,8 +49,8 @@ def monitors_from(
     on, cfg = settings.monitors, settings.source
     hooks: list[HookBase] = []
     if get_rank() == 0:
-        if on.ALERTS:
-            hooks.append(Alerts(on.SPIKE_FACTOR, on.STALL_SECONDS))
+        if on.ALERTS or settings.notifies:
+            hooks.append(Alerts(on.SPIKE_FACTOR if on.ALERTS else math.inf, on.STALL_SECONDS))
         if on.PROGRESS_BAR:
             hooks.append(ProgressBar())
         if on.SYSTEM_PERIOD:

@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from writers.compat.printer import LOGGER_NAME
+from writers.detectron2.printer import LOGGER_NAME
 from writers.engine.hooks.base import HookBase
 
 

@@ -3,13 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
-import psutil
 import torch
 
 from writers.engine.hooks.base import HookBase, ends_period
-from writers.events.storage import pin
+from writers.record.load import Sampler
+from writers.run.alerts import put_load
 
 
 class System(HookBase):
@@ -22,37 +21,25 @@ class System(HookBase):
     def before_train(self) -> None:
         self._sampler = ThreadPoolExecutor(1, "writers-system")  # asking the system is I/O
         self._last = self.trainer.start_iter - 1, time.perf_counter()
-        self._process = psutil.Process()
-        self._sampler.submit(self._use, None)  # percentages are since the last call
+        self._sample = Sampler(with_gpus=False)
 
     def after_step(self) -> None:
         if self._sampler and ends_period(self.trainer, self._period):
             storage, step, now = self.trainer.storage, self.trainer.iter, time.perf_counter()
             rate, self._last = (step - self._last[0]) / (now - self._last[1]), (step, now)
             samples = {"samples_per_sec": rate * self._batch_size} if self._batch_size else {}
-            _put(storage, step, {"steps_per_sec": rate} | samples)
+            put_load(storage, step, {"steps_per_sec": rate} | samples)
             gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-            self._sampler.submit(lambda: _put(storage, step, self._use(gpu)))
+            self._sampler.submit(lambda: put_load(storage, step, self._use(gpu)))
 
     def after_train(self) -> None:
         if self._sampler:
             self._sampler.shutdown()
 
     def _use(self, gpu: int | None) -> dict[str, float]:
-        use = {
-            "cpu_percent": psutil.cpu_percent(),
-            "process_cpu_percent": self._process.cpu_percent(),
-            "memory_percent": psutil.virtual_memory().percent,
-            "process_memory_mb": self._process.memory_info().rss / 2**20,
-        }
+        use = self._sample()
         if gpu is not None:
             with suppress(Exception):  # it needs nvidia-ml-py, whose errors have their own class
                 use["gpu_memory_mb"] = torch.cuda.memory_reserved(gpu) / 2**20
                 use["gpu_percent"] = torch.cuda.utilization(gpu)
         return use
-
-
-def _put(storage: Any, step: int, values: dict[str, float]) -> None:
-    for name, value in values.items():
-        pin(storage, f"system/{name}", reduce="all")
-        storage.put_scalar(f"system/{name}", value, smoothing_hint=False, cur_iter=step)

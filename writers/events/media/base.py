@@ -49,6 +49,11 @@ class Content:
                     spares.prepare(size)
             return self._encoded
 
+    @property
+    def is_encoded(self) -> bool:
+        """Whether `encoded` would return at once."""
+        return self._done
+
     def warn(self, topic: str, message: str) -> None:
         self.notices.warn_once((self.name, topic), f"The {self.kind} {self.name!r} {message}")
 

@@ -109,7 +109,10 @@ def _bin_the_finite(array: np.ndarray, count: int) -> Bins:
 def bin_on_device(data: Any, bins: int) -> Any:
     """With torch alone. `histc`, `bincount` and masks would each wait for the device."""
     torch = sys.modules["torch"]
-    wide = torch.float32 if data.device.type == "mps" else torch.float64
+    lacks_doubles = (
+        data.device.type == "xpu" and not torch.xpu.get_device_properties(data.device).has_fp64
+    )
+    wide = torch.float32 if lacks_doubles else torch.float64
     lows, highs = [], []
     for part in data.split(_DEVICE_CHUNK):
         chunk = part.to(wide)
@@ -118,8 +121,8 @@ def bin_on_device(data: Any, bins: int) -> Any:
     low, high = torch.stack(lows).min(), torch.stack(highs).max()
     counts, total, squares = low.new_zeros(bins + 1), 0, 0
     for part in data.split(_DEVICE_CHUNK):
-        finite = part.isfinite()
-        chunk = part.to(wide).nan_to_num(0, 0, 0)
+        finite = (chunk := part.to(wide)).isfinite()
+        chunk = chunk.nan_to_num(0, 0, 0)
         total, squares = total + chunk.sum(), squares + chunk.square().sum()
         place = ((chunk / 2 - low / 2) / (high / 2 - low / 2) * (bins * _NUDGE)).nan_to_num(0)
         slot = (place.clamp(0, bins - 1).long() + 1) * finite  # slot 0 counts the non-finite

@@ -19,7 +19,8 @@ class Computed(Content):
 
     def encode(self) -> Encoded:
         arrays, self._arrays = self._arrays, []
-        return self._function(*[each and each.numpy() for each in arrays])
+        function, self._function = self._function, lambda: None  # it may hold the input
+        return function(*[each and each.numpy() for each in arrays])
 
 
 def computed(kind: str, suffix: str) -> type[Computed]:
@@ -30,5 +31,6 @@ IMAGE, VIDEO = computed("image", ".png"), computed("video", ".gif")
 AUDIO, EMBEDDING = computed("audio", ".wav"), computed("embedding", ".npz")
 HISTOGRAM, PR_CURVE = computed("histogram", ".json"), computed("pr_curve", ".json")
 MARKDOWN, HPARAMS = computed("text", ".md"), computed("hparams", ".json")
-TEXT = computed("text", ".txt")
+TEXT, HTML = computed("text", ".txt"), computed("text", ".html")
+TABLE = computed("table", ".json")
 TENSORBOARD = computed("tensorboard", ".pb")  # an event that only TensorBoard can show

@@ -104,3 +104,12 @@ def tile(images: Sequence["Image"], row: int = 8) -> "Image":
     for index, image in enumerate(images):
         sheet.paste(image, (index % columns * width, index // columns * height))
     return sheet
+
+
+def grid(batch: np.ndarray, columns: int, rows: int = 0) -> np.ndarray:
+    """N x ... x H x W as one picture, which keeps the axes between. Gaps are black."""
+    rows = rows or math.ceil(len(batch) / columns)
+    gaps = np.zeros((rows * columns - len(batch), *batch.shape[1:]), batch.dtype)
+    cells = np.concatenate([batch, gaps]).reshape(rows, columns, *batch.shape[1:])
+    *between, height, width = batch.shape[1:]
+    return np.moveaxis(cells, (0, 1), (-4, -2)).reshape(*between, rows * height, columns * width)

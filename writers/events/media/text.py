@@ -9,6 +9,7 @@ from writers.checks import one_of
 from writers.events.media.base import Content, Info
 from writers.events.names import flatten
 from writers.events.snapshots import Snapshot, is_tensor
+from writers.masking import mask_config
 
 MAX_CHARACTERS = 1_000_000
 MAX_HPARAMS = 10_000
@@ -58,7 +59,8 @@ class Hparams(Content):
         super().__init__(*snapshots, nbytes=200 * len(flat))
 
     def encode(self) -> tuple[bytes, Info]:
-        return to_json({key: read_cell(value) for key, value in self._values.items()}), {}
+        values = {key: read_cell(value) for key, value in self._values.items()}
+        return to_json(mask_config(values)), {}
 
 
 def take_cell(value: Any) -> Any:

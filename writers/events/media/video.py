@@ -57,3 +57,10 @@ class Video(Content):
             file, "GIF", save_all=True, append_images=rest, duration=round(100 / fps) * 10, loop=0
         )
         return file.getvalue(), self._info
+
+
+def side_by_side(clips: np.ndarray) -> np.ndarray:
+    """NTCHW as TCHW. The clips lie in a grid whose sides are powers of two."""
+    count = len(clips)
+    rows = 2 ** ((count.bit_length() - 1) // 2)
+    return pixels.grid(clips, 2 ** (count - 1).bit_length() // rows, rows)

@@ -49,7 +49,10 @@ export function runPart() {
  * @param {Details} details
  * @param {{ run: string, other: string, same: boolean }} asked
  */
-function content({ story: [first, ...story], attempts, tracebacks, config }, { run, other, same }) {
+function content(details, { run, other, same }) {
+  const { attempts, tracebacks, config, output, code, diff } = details;
+  const [first, ...story] = details.story;
+  const hasOther = other !== NONE;
   const isPair = config[0]?.cells.length > 2;
   const rows = config.filter((row) => row.differs || same || !isPair).map((row) => row.cells);
   const columns = isPair ? ["key", run, other] : ["key", "value"];
@@ -60,9 +63,15 @@ function content({ story: [first, ...story], attempts, tracebacks, config }, { r
       make("h3", {}, `The traceback of attempt ${attempt}`),
       make("pre", { className: "mistake" }, text),
     ]),
+    output !== "" && make("h3", {}, "Its last output"),
+    output !== "" && make("div", { className: "printed" }, make("pre", {}, output)),
     attempts.rows.length > 0 && make("h3", {}, "Attempts"),
     attempts.rows.length > 0 && sortableTable(attempts.columns, attempts.rows),
     make("h3", {}, isPair && !same ? "Config keys that differ" : "Config"),
     rows.length ? sortableTable(columns, rows) : note(config.length ? "None." : "It is unknown."),
+    diff !== "" && make("h3", {}, `Uncommitted code${hasOther ? `, from ${run} to ${other}` : ""}`),
+    diff !== "" && make("pre", {}, diff),
+    code.length > 0 && make("h3", {}, `Code and machine${hasOther ? ", where they differ" : ""}`),
+    code.length > 0 && sortableTable(hasOther ? ["", run, other] : ["", "value"], code),
   ];
 }

@@ -11,7 +11,7 @@ export function runsPart() {
   const earlier = checkbox(
     "earlier",
     "Earlier runs",
-    "Those that a new start in their folder replaced",
+    "Also those that a new start in their folder replaced, and those that you have hidden",
   );
   const count = make("span", { className: "note" });
   const reset = make(

@@ -15,13 +15,14 @@ export async function ask(name, question) {
       throw new Error("writers view doesn't answer. Is it still running, and its port forwarded?");
     },
   );
-  const kept = localStorage.getItem("token");
+  const store = window === top ? localStorage : null; // a browser may deny it to a frame
+  const kept = store?.getItem("token");
   if (response.status === 403 && kept && kept !== token) {
     token = kept;
     history.replaceState(null, "", `?token=${token}${location.hash}`);
     return ask(name, question);
   }
-  if (response.ok && kept !== token) localStorage.setItem("token", token);
+  if (response.ok && kept !== token) store?.setItem("token", token);
   const answer = await response
     .json()
     .catch(() => ({ error: "See the terminal of writers view." }));

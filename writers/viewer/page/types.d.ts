@@ -132,6 +132,9 @@ interface Details {
   attempts: { columns: string[]; rows: Cell[][] };
   tracebacks: [number, string][];
   config: { cells: string[]; differs: boolean }[];
+  output: string;
+  code: string[][];
+  diff: string;
 }
 
 interface ReportData {

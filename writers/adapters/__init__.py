@@ -1,0 +1,1 @@
+"""Other loggers' and trainers' interfaces, each a thin layer over a run."""

@@ -1,0 +1,40 @@
+"""`writers label`."""
+
+import argparse
+
+from writers.checks import check_tags
+from writers.cli.tables import say
+from writers.masking import mask_text
+from writers.read import labels
+from writers.read.find import Finder
+from writers.read.sweep import QueryError, Sweep
+
+HELP = "tag runs, give them a note, or hide them"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="a run, or a folder of runs")
+    add("--where", action="append", metavar="KEY=VALUE", help="only such runs; may be repeated")
+    add("--tag", action="append", default=[], metavar="T", help="may be repeated")
+    add("--untag", action="append", default=[], metavar="T", help="may be repeated")
+    add("--note", metavar="TEXT", help="it replaces the last; '' removes that")
+    hiding = parser.add_mutually_exclusive_group().add_argument
+    hiding("--hide", action="store_const", const=True, help="leave it out of its folder's runs")
+    hiding("--unhide", dest="hide", action="store_const", const=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    found = Finder(args.runs, nested=False, hidden=True).look()
+    note = args.note and mask_text(args.note)
+    try:
+        tags = dict.fromkeys(args.untag, False) | dict.fromkeys(check_tags(args.tag), True)
+        for each in Sweep(found).where(args.where or []).runs:
+            if tags or args.note is not None or args.hide is not None:
+                labels.change(*each.labels_place(), tags, notes=note, hidden=args.hide)
+            tagged, notes, hidden = each.refresh().labels
+            parts = [", ".join(tagged) or "no tags", notes, "hidden" * hidden]
+            name = each.stored.given if each.stored.given.is_file() else each.name
+            say(f"{name}: {'; '.join(filter(None, parts))}", indent="  ")
+    except ValueError as error:
+        raise QueryError(str(error)) from None

@@ -1,0 +1,1 @@
+"""From chunks to the record, and from the record to every back end."""

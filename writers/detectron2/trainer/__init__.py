@@ -1,0 +1,1 @@
+"""What needs detectron2 itself: the mixin, `attach`, the hook and the evaluators' helpers."""

@@ -1,0 +1,1 @@
+"""`writers run`: standing outside a command, to see what no logger within it can."""

@@ -1,0 +1,125 @@
+"""Every name of another library that this one replaces while a run is open.
+
+What `writers.patch` changes is in ``adapters/patching.py``, and lasts.
+
+These others belong to one object or one step, and go with it:
+
+- the handlers of signals: ``signals.py``
+- `log` of a W&B run that we log to, and so `wandb.log`: ``backends/wandb/session.py``
+- under the `wandb` drop-in, `define_metric`, `alert` and `finish` of a W&B run, and its calls to
+  its service: ``adapters/wandb/tap.py``
+- `storage`, which Lightning's stand-in for a logger gains for good: ``adapters/lightning.py``
+- three methods of a trainer that is attached: ``detectron2/trainer/attachment.py``
+- two `clear_` methods of a storage of detectron2's: ``detectron2/trainer/storages.py``
+- `backward` and `GradScaler.scale`, in a step whose gradients are measured:
+  ``engine/monitors/parameters.py``
+"""
+
+import builtins
+import functools
+import io
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+_patched: dict[tuple[Any, str], tuple[Any, Any]] = {}  # for each place: the original, and ours
+
+leaves_folders_to_trainers = False  # under `patch`, detectron2's will open the run
+before_saves: list[Callable[[], object]] = []
+event_listeners: list[Callable[[str, Any], None]] = []
+exit_codes: list[BaseException] = []  # the `SystemExit` that ends the process, once it does
+
+
+def _patch(places: list[tuple[Any, str]], make: Callable[[Any], Any]) -> None:
+    if places[0] not in _patched and hasattr(*places[0]):
+        ours = make(original := getattr(*places[0]))
+        for place in places:
+            _patched[place] = original, ours
+            setattr(*place, ours)
+
+
+def undo() -> None:
+    """One that another library has wrapped since stays, and only passes calls on."""
+    before_saves.clear()
+    event_listeners.clear()
+    for place, (original, ours) in list(_patched.items()):
+        if getattr(*place) is ours:
+            setattr(*place, original)
+        del _patched[place]
+
+
+def flush_before_saves(flush: Callable[[], object]) -> None:
+    """For a script that was written for another logger, and so never flushes at a checkpoint."""
+
+    def wrap(save: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(save)
+        def flush_and_save(obj: object, f: Any, *arguments: Any, **options: Any) -> None:
+            for each in [] if isinstance(f, io.BytesIO) else list(before_saves):  # as in a pickle
+                each()
+            save(obj, f, *arguments, **options)
+
+        return flush_and_save
+
+    before_saves.append(flush)
+    if torch := sys.modules.get("torch"):  # in both places, so that it can be pickled
+        _patch([(torch, "save"), (torch.serialization, "save")], wrap)
+
+
+def hear_of_events(listener: Callable[[str, Any], None]) -> None:
+    """Of each that a stock writer adds for TensorBoard, and its folder."""
+
+    def wrap(add: Callable[..., None]) -> Callable[..., None]:
+        def add_event(writer: Any, event: Any) -> None:
+            add(writer, event)
+            for each in list(event_listeners):
+                each(str(writer.get_logdir()), event)
+
+        return add_event
+
+    event_listeners.append(listener)
+    for name in ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer"):
+        if module := sys.modules.get(name):  # W&B has put a subclass in the stock class's place
+            kinds = [each for each in module.EventFileWriter.__mro__ if "add_event" in vars(each)]
+            _patch([(kinds[-1], "add_event")], wrap)
+
+
+class _Exit(SystemExit):
+    """Python tells no exit handler the exit code, but asks for it as the process ends.
+
+    That is the only time at which no other Python code is running on the thread.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "code" and sys._getframe().f_back is None:  # noqa: SLF001
+            exit_codes.append(SystemExit(*self.args).with_traceback(vars(self).get("place")))
+        return super().__getattribute__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SystemExit, self.args
+
+
+_Exit.__name__ = _Exit.__qualname__ = "SystemExit"
+_Exit.__module__ = "builtins"
+
+
+def note_exit_codes() -> None:
+    def wrap(leave: Callable[..., None]) -> Callable[..., None]:
+        def exit(*arguments: Any, **options: Any) -> None:
+            try:
+                leave(*arguments, **options)
+            except SystemExit as error:
+                if type(error) is not SystemExit or not error.code:
+                    raise
+                code = error.code
+            else:
+                return
+            caller, ours = sys._getframe(1), _Exit(code)  # noqa: SLF001
+            vars(ours)["place"] = TracebackType(None, caller, caller.f_lasti, caller.f_lineno)
+            raise ours
+
+        return exit
+
+    for place in [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]:
+        if place[0] is sys or not hasattr(sys, "ps1"):  # a prompt shows the others' own text
+            _patch([place], wrap)

@@ -1,1 +1,0 @@
-"""From chunks to back ends: workers, reduction, naming, and catching up after a resume."""

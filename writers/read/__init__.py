@@ -1,0 +1,1 @@
+"""Reading stored runs, whoever logged them: sources, curves, tables and diagnosis."""

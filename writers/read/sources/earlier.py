@@ -1,0 +1,72 @@
+"""If a record began at a resume, what came before is in the folder's older log.
+
+That log may have gone on since, with this library as its writer. Such rows are left out.
+"""
+
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from writers.events.scalars import UNKNOWN, join
+from writers.read.sources import metrics_file, tools
+from writers.read.sources.history import media_only
+from writers.read.sources.imported import ImportedAttempt
+from writers.read.sources.json_log import JsonLog
+from writers.read.sources.kinds import DETECTRON2, Folder
+from writers.read.sources.log_file import Readers
+from writers.record.source import StoredAttempt
+
+
+class Earlier:
+    """Up to the point at which `first`, the first attempt of the record with events, starts."""
+
+    def __init__(self, listing: Folder, first: StoredAttempt) -> None:
+        self._listing, self.first = listing, first
+        self._point = first.outline().clocks[0] if first.start_iter is None else first.start_iter
+
+    @cached_property
+    def scalars(self) -> list[ImportedAttempt]:
+        if self._point <= 1 or not (log := self._listing.log):
+            return []
+        if log.tool == DETECTRON2:
+            log = log._replace(
+                files=dict.fromkeys(log.files, lambda p: _RowsBefore(p, self._point))
+            )
+        latest = Readers().runs(log)[-1]
+        parts = latest.scalars(latest.series(), in_order=True)
+        old = join([each if gone is None else each.take(~gone) for _, each, gone in parts])
+        old = old.take((old.iterations <= self._point) & ~(old.times >= self._began))
+        if not (old.iterations < self._point).any():
+            return []
+        return [ImportedAttempt(-1, 0, old._replace(iterations=np.full(old.size, UNKNOWN)))]
+
+    @cached_property
+    def media(self) -> list[ImportedAttempt]:
+        if not self.scalars:
+            return []
+        latest = Readers().runs(self._listing.side_events())[-1]
+        return media_only(-2, latest, before=self._began)
+
+    @cached_property
+    def _began(self) -> float:
+        chunk = next(each for each, _ in self.first.chunks() if each.has_events)
+        times = [*chunk.scalars().times.tolist(), *(event.wall_time for event in chunk.media)]
+        return min(times, default=math.inf)
+
+
+class _RowsBefore(JsonLog):
+    """A row of ours with an early step, such as an epoch, may have been put much later."""
+
+    def __init__(self, path: Path, point: int) -> None:
+        super().__init__(path, tools.DETECTRON2)
+        self._point, self._notes = point, metrics_file.read_notes(path)
+
+    def parse(self, offset: int, line: bytes) -> dict[str, Any] | None:
+        row = super().parse(offset, line)
+        for name, when in self._notes.get(metrics_file.note_key(offset, line), {}).items():
+            if row and when is not None and when >= self._point:
+                row.pop(name, None)
+        return row

@@ -1,0 +1,150 @@
+"""Marks: what an attempt hides of the attempts before it. The page on the format has the rules."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from writers.events.media.base import Media
+from writers.events.scalars import UNKNOWN, Scalars
+
+Key = tuple[str, str]  # a raw name and its kind
+Span = tuple[int, int]  # of steps, with both ends
+
+LAST = 2**62
+ALL_STEPS = -LAST, LAST
+
+# The labels of joiners that didn't ask to be. Each may be doing a part of the training.
+PEER = "SummaryWriter"  # in a process that found the folder held
+WORKER, RANK = HELPERS = "forked worker", "another rank"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """
+    Attributes:
+        spans: by name, the steps at which events are hidden.
+        point: the attempt's ``start_iter``. It shields from `spans` the events that were put
+            before it, and those that were put at it and for that very step.
+        again: the names of which those last events are hidden too.
+        trains: all that was put after `point`, for a step after it, is hidden.
+        retrained: the steps that are trained again, at which it hides the events of joiners.
+        time: when the attempt started. No joiner's event from then on is hidden.
+    """
+
+    spans: Mapping[Any, Sequence[Span]] = field(default_factory=dict)
+    point: int | None = None
+    again: frozenset[Any] = frozenset()
+    trains: bool = False
+    retrained: Span | None = None
+    time: float = 0
+
+    def hides(self, key: Hashable, step: int, iteration: int | None) -> bool:
+        point = self.point
+        if point is not None and iteration is not None:
+            if iteration < point:
+                return False
+            if iteration == step == point:
+                return key in self.again
+            if self.trains and iteration > point and step > point:
+                return True
+        return any(low <= step <= high for low, high in self.spans.get(key, ()))
+
+    def hidden_rows(self, scalars: Scalars) -> np.ndarray:
+        """`hides` for each scalar."""
+        steps, iterations, point = scalars.steps, scalars.iterations, self.point
+        hidden = np.zeros(scalars.size, bool)
+        is_shielded = hidden if point is None else (iterations < point) & (iterations != UNKNOWN)
+        if is_shielded.all():
+            return hidden
+        keys = [(series.name, "scalar") for series in scalars.series]
+        spans = [self.spans.get(key, ()) for key in keys]
+        low, high = np.array([each[0] if each else (LAST, -LAST) for each in spans]).T
+        hidden = (steps >= low[scalars.ids]) & (steps <= high[scalars.ids])
+        for place in [place for place, each in enumerate(spans) if len(each) > 1]:
+            rows, (firsts, lasts) = scalars.ids == place, np.sort(np.array(spans[place]).T)
+            begun = np.searchsorted(firsts, steps[rows], "right")
+            hidden[rows] = begun > np.searchsorted(lasts, steps[rows])
+        if point is None:
+            return hidden
+        hidden |= (iterations > point) & (steps > point) & self.trains
+        again = np.array([key in self.again for key in keys], bool)[scalars.ids]
+        return np.where((iterations == point) & (steps == point), again, hidden & ~is_shielded)
+
+    def renamed(self, show: Callable[..., str | None], joined: Iterable[Key] = ()) -> "Mark":
+        """With one back end's names for keys. `joined` are the names that joiners have put.
+
+        It may hide too much of those, which the record then gives the back end again.
+        """
+        spans = {show(*key): list(each) for key, each in self.spans.items()}
+        for key in joined if self.retrained else ():
+            spans.setdefault(show(*key), []).append((self.retrained[0] - 1, LAST))  # type: ignore[index]
+        return replace(self, spans=spans, again=frozenset(show(*key) for key in self.again))
+
+    def as_data(self) -> dict[str, Any]:
+        spans = [[*key, *span] for key, each in self.spans.items() for span in each]
+        return vars(self) | {"spans": spans, "again": sorted(self.again)}
+
+    @classmethod
+    def of(cls, data: dict[str, Any]) -> "Mark":
+        spans: dict[Key, list[Span]] = {}
+        for name, kind, low, high in data["spans"]:
+            spans.setdefault((name, kind), []).append((low, high))
+        again = frozenset(map(tuple, data["again"]))
+        retrained: Any = data["retrained"] and tuple(data["retrained"])
+        return cls(spans, data["point"], again, data["trains"], retrained, data["time"])
+
+
+def merged(marks: Sequence[Mark]) -> list[Mark]:
+    """One attempt's marks as one, or none. They share their `point`."""
+    if len(marks) < 2:
+        return list(marks)
+    spans: dict[Any, list[Span]] = {}
+    for mark in marks:
+        for key, each in mark.spans.items():
+            spans.setdefault(key, []).extend(each)
+    again = frozenset[Any]().union(*(mark.again for mark in marks))
+    first = next((mark for mark in marks if mark.retrained), marks[0])
+    return [replace(first, spans=spans, again=again, trains=any(mark.trains for mark in marks))]
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """What is hidden of one attempt: by `marks` and, if it has a `join`, by those of `trainers`."""
+
+    marks: Sequence[Mark] = ()
+    trainers: Sequence[Mark] = ()
+    join: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.marks or self.trainers)
+
+    def rows(self, scalars: Scalars) -> np.ndarray:
+        hidden = np.zeros(scalars.size, bool)
+        for mark in self.marks:
+            hidden |= mark.hidden_rows(scalars)
+        for mark in self.trainers:
+            by_name = self.join == PEER and mark.hidden_rows(scalars)
+            is_covered = self._is_retrained(mark, scalars.steps) | by_name
+            hidden |= is_covered & (scalars.times < mark.time)
+        return hidden
+
+    def has(self, event: Media) -> bool:
+        place = (event.name, event.kind), event.step, event.iteration
+        return any(mark.hides(*place) for mark in self.marks) or any(
+            self._is_retrained(mark, event.step) or (self.join == PEER and mark.hides(*place))
+            for mark in self.trainers
+            if event.wall_time < mark.time
+        )
+
+    def _is_retrained(self, mark: Mark, steps: Any) -> Any:
+        """A checkpoint's score outlives a resume from there. A worker may have been ahead."""
+        first, last = mark.retrained or (LAST, LAST)
+        return steps >= first - 1 if self.join in HELPERS else (first <= steps) & (steps <= last)
+
+
+def worked_out(point: int | None, first_steps: Mapping[Key, int], again: Iterable[Key]) -> Mark:
+    """The mark of a resume that left none, from the lowest step at which it put each name."""
+    spans = {key: [(step, LAST)] for key, step in first_steps.items()}
+    return Mark(spans, point, frozenset(again), point is not None)
