@@ -96,3 +96,17 @@ def test_wandb_is_not_given_a_command_with_a_secret(tmp_path):
     run_code(code, tmp_path, "--hf-token", "sesame")
     assert read_wandb(tmp_path).series("train/loss") == [(0, 1)]
     assert not [path for path in tmp_path.rglob("*.*") if b"sesame" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", SECRET)
+@pytest.mark.parametrize("value", [123456, 4711, 10**20, "/tmp/sesame", "/home/me/sesame"])
+def test_a_secret_may_look_like_a_number_or_a_path(name, value):
+    forms = [mask_config({name: value}), mask_command([f"--{name}={value}"])]
+    forms += [mask_text(f"{name}{sign}{value}") for sign in ("=", ": ", "\n  = ")]
+    assert not [form for form in forms if str(value) in str(form)]
+
+
+def test_a_measure_is_no_secret_unless_it_is_a_password():
+    for line in ("ms/token: 3", "ms/token: 1250.5", "loss/token=2e-05", "s/token: -"):
+        assert mask_text(line) == line
+    assert mask_text("pwd=12 password: 1.5") == "pwd=*** password: ***"

@@ -25,15 +25,13 @@ _OF_SECRETS = re.compile(r"(secrets|credentials?|passwords|api_?keys)$", re.IGNO
 _NO_SECRET = re.compile(r"(?i:|none|null|true|false)|<.*>|\[\w+\]|\$\{.*\}|\$[A-Z_]+")  # yet
 _ASSIGNED = re.compile(  # token=x, {"token": "x y"}, Authorization: Bearer x
     r"""(?<![\w.-])(?P<lead>(?P<name>[\w.-]{1,80})["']?\]?(?:: (?:str|bytes)(?= =))?"""
-    r"""[ \t]{0,40}[=:](?!//)\s{0,9})"""
+    r"""\s{0,40}[=:](?!//)\s{0,9})"""
     r"""(?=(?P<value>"[^"\n]+"|'[^'\n]+'|(?:(?:Bearer|Basic|Token) )?[^\s"'&,;(){}\[\]]+))"""
 )
 _AFTER_A_FLAG = re.compile(
     r"""(?<![\w-])(--[\w-]{1,80})(['"], ['"]|[ \t]+["']?)([^\s"'$<\\-][^\s"']*)"""
 )
-_IS_PLAIN = re.compile(
-    r"-|-?\d{1,9}(\.\d+)?(e-?\d+)?\.?|/(home|tmp|mnt|root|Users)/.*"
-)  # ms/token: 3
+_A_MEASURE = re.compile(r"-|-?(\d{1,3}|\d{1,9}\.\d+)(e[-+]?\d{1,3})?\.?")  # ms/token: 3.5
 _IN_A_LOGIN = re.compile(r"""(?<=login\(key=["'])[^"'\n]+|(?<=wandb login )\w{20,}""")
 _IN_A_URL = re.compile(r"(?<=://)[^/\s\"']+(?=@)|(?<=[?&]key=)[^\s\"'&]+|(?<=[?&]sig=)[^\s\"'&]+")
 _SELF_EVIDENT = re.compile(
@@ -50,12 +48,17 @@ def is_secret(name: Hashable) -> bool:
     return bool(_NAME.search(words)) and not _OF_A_TOKENISER.search(words)
 
 
+def _is_a_measure(name: object, value: object) -> bool:
+    """A fraction, or too short for a secret. A password may be any number."""
+    return bool(_A_MEASURE.fullmatch(str(value))) and not re.search("(?i)pass|pwd", str(name))
+
+
 def mask_text(text: str, only_quoted: bool = False) -> str:
     """Of a traceback, a message or one value."""
     pieces, done = [], 0
     for found in _ASSIGNED.finditer(text):
         quote = found["value"][0] if found["value"][0] in "\"'" else ""
-        if _IS_PLAIN.fullmatch(found["value"]) and "pass" not in found["name"].lower():
+        if _is_a_measure(found["name"], found["value"]):
             continue
         if found.start() >= done and (quote or not only_quoted) and is_secret(found["name"]):
             pieces += [text[done : found.end()], quote, MASK, quote]
@@ -94,7 +97,7 @@ def mask_command(words: Sequence[str]) -> list[str]:
 
 
 def mask_config(value: Any, key: object = "") -> Any:
-    """A copy of nested dicts and lists. A number is masked only as a password."""
+    """A copy of nested dicts and lists."""
     if isinstance(value, dict):
         return {name: mask_config(each, _within(key, name)) for name, each in value.items()}
     if isinstance(value, list | tuple):
@@ -103,7 +106,7 @@ def mask_config(value: Any, key: object = "") -> Any:
         return type(value)(mask_config(each, key) for each in value)
     if isinstance(value, str):
         return MASK if is_secret(key) and not _NO_SECRET.fullmatch(value) else mask_text(value)
-    is_a_pin = type(value) is int and "pass" in str(key).lower() and is_secret(key)
+    is_a_pin = type(value) is int and is_secret(key) and not _is_a_measure(key, value)
     return MASK if is_a_pin else value
 
 

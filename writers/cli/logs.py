@@ -55,10 +55,10 @@ def _print_what_is_new(
     found: StoredRun, only: int | None, printed: dict[int, int], is_last: bool
 ) -> None:
     """A line that isn't ended, such as a progress bar's, waits for that or for the end."""
-    attempts = [each for each in found.attempts if only in (None, each["attempt"])]
-    for each in training(attempts):
+    attempts = training([each for each in found.attempts if only in (None, each["attempt"])])
+    for each in attempts:
         if data := output.read(found.folder, number := each["attempt"]):
-            if number not in printed and len(training(attempts)) > 1:
+            if number not in printed and len(attempts) > 1:
                 print(f"[Attempt {number}]")
             new, count = output.after(data, printed.get(number, 0))
             printed[number] = max(count, printed.get(number, 0))

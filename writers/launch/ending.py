@@ -80,14 +80,14 @@ def record(command: Command, code: int | None, lacked_memory: bool) -> dict[Begu
         later = [f for e, f in known if e.run == attempt.run and e.number > attempt.number]
         is_replaced = not (facts["join"] or all(each["join"] for each in later))
         is_last = not is_replaced and (is_open or facts["alive"] >= last_start)
-        if not is_alive(facts):
+        if has_ended := not is_alive(facts):
             near = _to_blame(failures, facts, code if is_last else None)
             changes = _changes(facts, code if is_last else None, near, command)
             if lacked_memory and is_last and changes.get("status", facts["status"]) != "finished":
                 changes["out_of_memory"] = True
             with suppress(OSError):
                 amend(attempt.run, attempt.number, changes)
-        found[attempt] = is_open and not is_alive(facts)
+        found[attempt] = is_open and has_ended
     return found
 
 

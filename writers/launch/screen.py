@@ -2,7 +2,10 @@
 
 import codecs
 import re
+from collections import defaultdict
+from functools import partial
 
+_DECODER = partial(codecs.getincrementaldecoder("utf-8"), "replace")
 _LIVE_ROWS = 100  # which the cursor can go back to
 _MAX_LINE = 10_000  # a longer one is wrapped
 _CONTROL = re.compile(
@@ -16,15 +19,12 @@ class Screen:
     def __init__(self) -> None:
         self.rows = [""]
         self._row = self._column = 0
-        self._decoders: dict[int, codecs.IncrementalDecoder] = {}
+        self._decoders: dict[int, codecs.IncrementalDecoder] = defaultdict(_DECODER)
         self._held: dict[int, str] = {}
 
     def feed(self, data: bytes, stream: int = 0) -> None:
         """A character or a sequence may be parted between two calls for one `stream`."""
-        decoder = self._decoders.setdefault(
-            stream, codecs.getincrementaldecoder("utf-8")("replace")
-        )
-        text = self._held.pop(stream, "") + decoder.decode(data)
+        text = self._held.pop(stream, "") + self._decoders[stream].decode(data)
         if unfinished := _UNFINISHED.search(text, max(len(text) - 2100, 0)):
             text, self._held[stream] = text[: unfinished.start()], unfinished[0]
         done, text = 0, text.replace("\r\n", "\n")

@@ -6,7 +6,6 @@ import os
 import platform
 import re
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -20,12 +19,12 @@ from writers.files import patiently, replacing
 from writers.masking import mask_command, mask_text
 from writers.record import layout
 from writers.record.lock import birth
+from writers.record.setup import printed_by
 
 SIGN_OF_LIFE_S = 30  # how often a live attempt renews its facts
 
 _PACKAGES = ("writers", "torch", "numpy", "detectron2", "lightning", "transformers", "wandb")
 _MAX_ERRORS = 16
-_GIT_TIMEOUT_S = 10
 _GIT_WAIT_AT_THE_END_S = 1
 SILENT_S = 4 * SIGN_OF_LIFE_S
 
@@ -131,17 +130,10 @@ class Facts:
 
     def _ask_git(self) -> None:
         options = ["--porcelain=v2", "--branch", "--untracked-files=no"]
-        with suppress(Exception):  # no git, or no repository
-            lines = subprocess.run(
-                ["git", "--no-optional-locks", "status", *options],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_GIT_TIMEOUT_S,
-                check=True,
-            ).stdout.splitlines()
-            if commit := re.fullmatch(rb"# branch.oid ([0-9a-f]+)", lines[0]):
-                is_dirty = any(not line.startswith(b"#") for line in lines)
-                self._facts["git"] = {"commit": commit[1].decode(), "dirty": is_dirty}
+        status = printed_by("git", "--no-optional-locks", "status", *options)
+        if commit := re.match(r"# branch.oid ([0-9a-f]+)\n", status):
+            is_dirty = bool(re.search("^[^#]", status, re.M))
+            self._facts["git"] = {"commit": commit[1], "dirty": is_dirty}
 
 
 def claim(run: Path, facts: dict[str, Any]) -> int:
