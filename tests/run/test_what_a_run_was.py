@@ -181,7 +181,8 @@ def test_an_attempt_says_what_made_it(tmp_path):
 
 def test_a_slow_git_holds_up_neither_the_start_nor_a_flush(tmp_path, monkeypatch):
     answers = threading.Event()
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: answers.wait())
+    silent = subprocess.CompletedProcess("git", 1, b"")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: answers.wait() and silent)
     with open_run(tmp_path, ["record"]) as run:
         run.log({"x": 1})
         assert run.flush(20)

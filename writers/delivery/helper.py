@@ -25,6 +25,7 @@ from writers.record.attempt import Record
 from writers.record.facts import Ending, has_failed
 
 _AFTER_A_DEATH_S, _FLUSH_S = 300, 3600
+_NICENESS = 10  # where cores are few, training goes first. W&B's process inherits it
 _LAUNCHERS_WORD_S = 0.3  # by then it has noted how training ended
 
 
@@ -111,6 +112,7 @@ class _Server(logging.Handler):
 
 
 def main() -> None:
+    os.nice(_NICENESS)
     for number in [*signals.ENDING, signal.SIGTTOU]:  # a scheduler sends them to all
         signal.signal(number, signal.SIG_IGN)
     logger.addHandler(server := _Server(Connection(os.dup(0))))

@@ -5,13 +5,14 @@ each row is noted in a ledger, with its ``_step``, before it is logged. W&B keep
 the last ``_step`` on the server, or in a local log, says how much of the ledger arrived.
 """
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry
@@ -131,7 +132,7 @@ def note_beside(path: Path, calls: Sequence[tuple[int, int, Sequence[str]]]) -> 
 
 def _append(path: Path, lines: list[Line]) -> None:
     with closing(AppendFile(path)) as file:  # each starts a line, whatever a kill left at the end
-        file.append("".join(f"\n{json.dumps(line)}" for line in lines).encode())
+        file.append(b"".join([b"\n" + orjson.dumps(line) for line in lines]))
 
 
 def _next_step(run: Any) -> int | None:

@@ -3,6 +3,7 @@
 import re
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
 from writers.files import find
 from writers.locks import in_forked_children
+
+_BACKLOG_S, _COUNTING_S = 0.01, 1.0
 
 backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
 _sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
@@ -46,6 +49,7 @@ class Session:
         self._free_step = 0  # the lowest ``_step`` that W&B would still take, as far as we know
         self._users_last: tuple[int, int] | None = None  # the step given, and the one it became
         self._steps_lock = threading.RLock()
+        self._counts_until = self._last_row_at = 0.0
         if run.disabled or ledger:
             return
         _sessions[id(run)] = self
@@ -64,7 +68,7 @@ class Session:
 
     def plan(self, entries: Sequence[Entry]) -> list[tuple[int, bool]]:
         """Each row's ``_step``, and whether W&B's count must be moved on to reach it."""
-        counted = self._free_step if self._is_shared else self.run.step
+        counted = self._count()
         planned = []
         for entry in entries:
             step = counted
@@ -73,6 +77,16 @@ class Session:
             planned.append((step, step > counted))
             counted = step + 1
         return planned
+
+    def _count(self) -> int:
+        """To ask W&B takes as long as ten rows. In a backlog, our own count does for a while."""
+        now = time.monotonic()
+        if self._is_shared or (now < self._counts_until and now < self._last_row_at + _BACKLOG_S):
+            return self._free_step
+        counted = self.run.step
+        if self.is_ours and self._sets_steps and counted == self._free_step:  # nobody else logs
+            self._counts_until = now + _COUNTING_S
+        return counted
 
     def move_to(self, step: int, is_ahead: bool) -> None:
         """Before a row. It is logged with no `step`, since W&B drops one whose step has passed."""
@@ -85,6 +99,7 @@ class Session:
         if self._users_last is None:
             self._log(fields, commit=commit)
             self._free_step += commit
+            self._last_row_at = time.monotonic()
             return
         self._log(fields, commit=False)  # outside the lock, which the user's calls wait for
         if commit:
@@ -97,6 +112,7 @@ class Session:
     ) -> None:
         """A user who gives steps keeps ``_step`` from then on, and loses no row to ours."""
         with self._steps_lock:
+            self._counts_until = 0
             if step is not None:
                 given, last = step, self._users_last
                 step = max(given, self._free_step, last[1] + (given != last[0]) if last else 0)
