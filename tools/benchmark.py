@@ -253,7 +253,9 @@ def viewer() -> None:
         print(f"a zoom in {steps:,} steps: {cost['bytes']:,.0f} bytes, {duration(cost['wall'])}")
     for names in (50, 5000):
         cost = measure("viewer.many_names", names=names)
-        times = ", ".join(f"{key} {duration(cost[key])}" for key in ("start", "open", "scroll"))
+        times = ", ".join(
+            f"{key} {duration(cost[key])}" for key in ("start", "open", "each", "scroll")
+        )
         print(f"{names:,} names: {times}; {cost['drawn']:.0f} charts are drawn", flush=True)
 
 

@@ -40,6 +40,35 @@ def never_compiled(function: Any) -> Any:
     return torch._dynamo.disable(function)
 
 
+def unwrapped(model: Any, name: str) -> str:
+    """A module's or a parameter's name, less what DDP, compiling and checkpointing have added."""
+    parallel = sys.modules["torch"].nn.parallel
+    kept, owner = [], model
+    for part in name.split(".") if name else ():
+        is_a_wrapper = isinstance(owner, parallel.DistributedDataParallel | parallel.DataParallel)
+        if not (is_a_wrapper or part in ("_orig_mod", "_checkpoint_wrapped_module")):
+            kept.append(part)
+        owner = getattr(owner, "_modules", {}).get(part)
+    return ".".join(kept)
+
+
+def norms_of(tensors: list[Any]) -> list[Any]:
+    """On a GPU, in a few kernels for all of them. They share their device and type."""
+    torch = sys.modules["torch"]
+    try:
+        return torch._foreach_norm(tensors, 2, dtype=torch.float32)
+    except (TypeError, RuntimeError):  # doubles, and halves before torch 2.4
+        return torch._foreach_norm([e if e.element_size() > 2 else e.float() for e in tensors])
+
+
+def copies_of(tensors: list[Any]) -> list[Any]:
+    return sys.modules["torch"]._foreach_mul(tensors, 1)
+
+
+def subtract_from(tensors: list[Any], others: list[Any]) -> None:
+    sys.modules["torch"]._foreach_sub_(tensors, others)
+
+
 # Lightning
 
 

@@ -11,19 +11,20 @@ These others belong to one object or one step, and go with it:
 - `storage`, which Lightning's stand-in for a logger gains for good: ``adapters/lightning.py``
 - three methods of a trainer that is attached: ``detectron2/trainer/attachment.py``
 - two `clear_` methods of a storage of detectron2's: ``detectron2/trainer/storages.py``
-- `backward` and `GradScaler.scale`, in a step whose gradients are measured:
-  ``engine/monitors/parameters.py``
+- the hooks of a watched model and of optimisers: ``events/watch/model.py``
 """
 
 import builtins
 import functools
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any
 
 _patched: dict[tuple[Any, str], tuple[Any, Any]] = {}  # for each place: the original, and ours
+_training_listeners: list[dict[str, Callable[..., None]]] = []
 
 leaves_folders_to_trainers = False  # under `patch`, detectron2's will open the run
 before_saves: list[Callable[[], object]] = []
@@ -40,13 +41,17 @@ def _patch(places: list[tuple[Any, str]], make: Callable[[Any], Any]) -> None:
 
 
 def undo() -> None:
-    """One that another library has wrapped since stays, and only passes calls on."""
     before_saves.clear()
     event_listeners.clear()
-    for place, (original, ours) in list(_patched.items()):
+    _undo(_patched.keys() - (_places_of_training() if _training_listeners else ()))
+
+
+def _undo(places: Iterable[tuple[Any, str]]) -> None:
+    """One that another library has wrapped since stays, and only passes calls on."""
+    for place in _patched.keys() & places:
+        original, ours = _patched.pop(place)
         if getattr(*place) is ours:
             setattr(*place, original)
-        del _patched[place]
 
 
 def flush_before_saves(flush: Callable[[], object]) -> None:
@@ -82,6 +87,57 @@ def hear_of_events(listener: Callable[[str, Any], None]) -> None:
         if module := sys.modules.get(name):  # W&B has put a subclass in the stock class's place
             kinds = [each for each in module.EventFileWriter.__mro__ if "add_event" in vars(each)]
             _patch([(kinds[-1], "add_event")], wrap)
+
+
+@contextmanager
+def hearing_of_training(
+    backward: Callable[[], None], scale: Callable[[Any], None], update: Callable[[], None]
+) -> Iterator[None]:
+    """Of each `backward` that returns, and of a `GradScaler`'s `scale` and `update`.
+
+    No hook of torch's or of a trainer's comes between the first and the clipping of gradients.
+    """
+    own = {
+        "backward": lambda *_: backward(),
+        "scale": lambda scaler, *_: scale(scaler),
+        "update": lambda *_: update(),
+    }
+    _training_listeners.append(own)
+    for place in _places_of_training():
+        _patch([place], functools.partial(_telling_of, place[1]))
+    try:
+        yield
+    finally:
+        _training_listeners.remove(own)
+        _undo(() if _training_listeners else _places_of_training())
+
+
+def _places_of_training() -> list[tuple[Any, str]]:
+    torch = sys.modules["torch"]
+    base = torch.cuda.amp.GradScaler.__mro__[-2]  # in later releases, that of `torch.amp`
+    scalers = [
+        (kind, name) for kind in (base, *base.__subclasses__()) for name in ("scale", "update")
+    ]
+    return [(torch.autograd, "backward"), *(each for each in scalers if each[1] in vars(each[0]))]
+
+
+def _telling_of(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Of the outermost calls: activation checkpointing nests `backward`, on any thread."""
+    depth = 0
+
+    @functools.wraps(function)
+    def call_and_tell(*arguments: Any, **options: Any) -> Any:
+        nonlocal depth
+        depth += 1
+        try:
+            result = function(*arguments, **options)
+        finally:
+            depth -= 1
+        for each in [] if depth else list(_training_listeners):
+            each[name](*arguments)
+        return result
+
+    return call_and_tell
 
 
 class _Exit(SystemExit):

@@ -13,7 +13,6 @@ from tests.support.processes import ROOT, TRAIN_NET, wait_until
 from tests.support.readers import read_tensorboard, wandb_runs
 from tests.support.training import make_trainer
 from writers import build_writers, engine, get_event_storage, read_run
-from writers.run.alerts import Spikes
 
 
 def train(trainer, folder, steps, monitors, backends=("record",), val_loader=None, hooks=()):
@@ -101,12 +100,6 @@ def test_alerts_reach_the_console_the_record_and_wandb(tmp_path, warnings):
     assert warnings == [f"Alert: {message}" for message in expected]
     assert list(run.media().step) == [7, 12, 33]
     assert [alert.text for alert in wandb_runs(tmp_path)[0].all("alert")] == expected
-
-
-def test_a_new_level_rings_once_and_a_later_spike_again():
-    spikes = Spikes(4)
-    values = [1] * 20 + [1000] + [1] * 5 + [50] * 200 + [1000]
-    assert [step for step, value in enumerate(values) if spikes.starts_at(value)] == [20, 26, 226]
 
 
 def test_a_terminal_gets_a_bar_and_the_log_file_plain_lines(tmp_path):

@@ -183,6 +183,7 @@ def test_smoothing_time_and_hovering(page, serve, tmp_path):
 def test_of_5000_names_only_those_in_sight_are_drawn(page, serve, tmp_path):
     page.goto(serve(record(tmp_path, {f"layer/{n}": [n, n + 1] for n in range(5000)})))
     page.get_by_text("layer/*").click()
+    page.get_by_role("button", name="Show each curve").click()
     eventually(lambda: ends(page, "layer/3"), [4])
     page.locator("[data-name='layer/4000']").evaluate("box => box.scrollIntoView()")
     eventually(lambda: ends(page, "layer/4000"), [4001])

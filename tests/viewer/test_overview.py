@@ -22,7 +22,7 @@ PLAIN = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier"
 
 def ask(*folders, watch=None, **question):
     watch = watch or Watch([str(each) for each in folders])
-    return overview(watch, PLAIN | {"picked": None} | question)
+    return overview(watch, PLAIN | {"picked": None, "search": ""} | question)
 
 
 def listed(answer):

@@ -80,13 +80,15 @@ def many_names(folder: str, names: int) -> Result:
     with _browser() as page, _serving(folder) as address:
         page.goto(address)
         _wait(page, _CURVE)
-        for work, code, name in [
-            ("open", "document.querySelector('[data-key=\"layer/*\"]').click()", 0),
-            ("scroll", "scrollTo(0, document.body.scrollHeight)", names - 1),
+        curve = f"[aria-label='Chart of layer/%d'] {_CURVE}"
+        for work, code, drawn in [
+            ("open", "document.querySelector('[data-key=\"layer/*\"]').click()", ".family .hm"),
+            ("each", "document.querySelector('.note button').click()", curve % 0),
+            ("scroll", "scrollTo(0, document.body.scrollHeight)", curve % (names - 1)),
         ]:
             start = time.perf_counter()
             page.evaluate(code)
-            _wait(page, f"[aria-label='Chart of layer/{name}'] {_CURVE}")
+            _wait(page, drawn)
             result[work] = time.perf_counter() - start
             page.wait_for_timeout(2000)
         return result | {"drawn": page.locator(".plot:has(svg)").count()}

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from writers import __version__
 from writers.cli.errors import one_line_errors
 
-_COMMANDS = ["run", "train", "runs", "show", "logs", "plot", "view", "report", "export", "label"]
-_COMMANDS += ["sync"]
+_COMMANDS = ["run", "train", "runs", "show", "explain", "logs", "plot", "view", "report", "export"]
+_COMMANDS += ["label", "sync"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

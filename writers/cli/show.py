@@ -1,6 +1,7 @@
 """`writers show`."""
 
 import argparse
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,16 +19,21 @@ from writers.cli.tables import (
 )
 from writers.events.names import Series
 from writers.read import charts, code, configs, lines, names, sheets
-from writers.read.curves import Point, score
+from writers.read.curves import Point
+from writers.read.families import range_of, troubles_of
 from writers.read.names import Family
 from writers.read.standings import SMOOTHED, Standings, listed, row_of
 from writers.read.stored_run import StoredRun
 from writers.read.story import last_output, story
 from writers.read.sweep import Column, Group, Sweep
+from writers.read.trouble import SPIKE_FACTOR, in_words
+from writers.read.unusual import spikes_in
 
 HELP = "print how a run ended, and the last value, the best and the trend of each metric"
 
+_SPIKE = "^"
 _MAX_CONFIG_KEYS = _MAX_UNFOLDED = 40
+_MAX_ASKED_FOR = 5000  # more would be no table to read
 _MAX_STORIES, _OUTPUT_LINES, _MAX_CODE_LINES = 4, 10, 40
 
 Entry = tuple[str, str, str]  # the last value, the best, and the trend
@@ -69,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         runs.print_standings(standings, with_metrics=False)
     has_only_a_story = not (sweep.series or args.metric) and any(e.attempts for e in sweep.runs)
     metrics = [] if has_only_a_story else sweep.metrics(args.metric)
-    is_long = len(metrics) > _MAX_UNFOLDED and not args.metric
+    is_long = len(metrics) > (_MAX_ASKED_FOR if args.metric else _MAX_UNFOLDED)
     singles, families = names.arrange(sweep.series, metrics, is_long)
     if singles:
         _print_metrics(sweep, groups, singles, bool(args.metric))
@@ -102,6 +108,8 @@ def _print_metrics(sweep: Sweep, groups: list[Group], metrics: list[str], are_as
             print_table([labels, *_columns([own[place] for own in entries])])
     if any("~" in best for own in entries for _, best, _ in own):
         say(SMOOTHED)
+    if any(set(trend) & {"!", _SPIKE} for own in entries for _, _, trend in own):
+        say(f"In a trend, {_SPIKE} marks a spike, and ! a value that isn't finite.")
     if others := [name for name in metrics if name not in shown]:
         say(f"-m shows the others: {listed(others)}.")
 
@@ -126,11 +134,15 @@ def _entry(group: Group, series: Series, width: int) -> Entry:
         mean = row.figures.get(Column("best", name))
         line = lines.across([lines.whole(c.steps.astype(float), c.values) for c in curves])
         trend = _trend(line.xs, line.ys, width) if len(line.xs) else "!"
-        return str(row.figures[Column("last", name)]), f"{arrow} {mean}" if mean else "", trend
-    found = score(curve := curves[0])
-    last, best = found.last, getattr(found, end or "best")
+        return (
+            str(row.figures.get(Column("last", name), "-")),
+            f"{arrow} {mean}" if mean else "",
+            trend,
+        )
+    found, curve = group.runs[0].scores([name]).get(name), curves[0]
+    best = getattr(found, end or "best", None)
     text = f"{arrow} {_with_its_place(best, curve.series.axis)}" if best else ""
-    return f"{last.value:.5g}", text, _trend(curve.steps, curve.values, width)
+    return f"{curve.values[-1]:.5g}", text, _trend(curve.steps, curve.values, width)
 
 
 def _with_its_place(point: Point, axis: str | None) -> str:
@@ -139,7 +151,7 @@ def _with_its_place(point: Point, axis: str | None) -> str:
 
 
 def _trend(steps: np.ndarray, values: np.ndarray, width: int) -> str:
-    """The median of each stretch as a bar, and ``!`` where a value isn't finite."""
+    """The median of each stretch as a bar, unless it has a spike or a value that isn't finite."""
     starts = lines.stretches(steps, width) if len(steps) > width else np.arange(len(steps))
     with np.errstate(all="ignore"):
         parts = np.split(values, starts[1:])
@@ -147,22 +159,43 @@ def _trend(steps: np.ndarray, values: np.ndarray, width: int) -> str:
         finite = middles[np.isfinite(middles)]
         low, span = (finite.min(), np.ptp(finite)) if finite.size else (0, 0)
         levels = (middles - low) / (span if span > 1e-9 * abs(low) else np.inf)
-    return "".join(BARS[round(level * 7)] if np.isfinite(level) else "!" for level in levels)
+    spikes = spikes_in(Series(""), values, SPIKE_FACTOR)
+    has_a_spike = np.isin(np.arange(len(starts)), np.searchsorted(starts, spikes, "right") - 1)
+    return "".join(
+        "!" if not np.isfinite(level) else _SPIKE if is_marked else BARS[round(level * 7)]
+        for level, is_marked in zip(levels, has_a_spike, strict=True)
+    )
 
 
 def _print_families(families: list[Family], groups: list[Group]) -> None:
-    if not families:
-        return
-    columns = [Cells("family", [each.title for each in families], least=24)]
-    columns.append(Cells("names", [str(len(each.members)) for each in families], True))
-    for group in groups[:_MAX_STORIES]:
-        values = [charts.class_chart(each, [group]).values[0] for each in families]
-        spans = [f"{np.fmin.reduce(each):.4g} to {np.fmax.reduce(each):.4g}" for each in values]
-        column = Cells("last values", spans, True, group.label if len(groups) > 1 else "")
-        columns += [column] if fits([*columns, column]) else []
-    print()
-    print_table(columns)
-    say(f"-m unfolds a family, as in -m '{families[0].title}'.")
+    """A table for each of the first runs. Families that have had trouble come first."""
+    chosen = [run for group in groups for run in group.runs][:_MAX_STORIES]
+    for run in chosen if families else ():
+        found = [(each, range_of(run, each), troubles_of(run, each.members)) for each in families]
+        rows = sorted([row for row in found if row[1]], key=lambda row: not row[2])
+        shown, header = (
+            rows[:_MAX_UNFOLDED],
+            f"family of {run.name}" if len(chosen) > 1 else "family",
+        )
+        ranges = [each for _, each, _ in shown if each]
+        columns = [
+            Cells(header, ["! " * bool(bad) + each.title for each, _, bad in shown], least=24),
+            Cells("names", [f"{len(each.members):,}" for each, _, _ in shown], True),
+            Cells("last values", ["{:.4g} to {:.4g}".format(*each.last) for each in ranges], True),
+            Cells("largest ever", [f"{each.furthest:.4g}" for each in ranges], True),
+            Cells("of (step)", [f"{each.member} ({each.step})" for each in ranges], least=16),
+        ]
+        print()
+        print_table(columns)
+        for _, _, bad in [row for row in shown if row[2]][:_MAX_STORIES]:
+            more = f" {len(bad) - 1:,} more of its family go wrong too." * (len(bad) > 1)
+            say(f"! {in_words(bad[0])}{more}", indent="  ")
+        if len(rows) > len(shown):
+            say(f"{len(rows) - len(shown):,} more families are left out.")
+        if any(bad for _, _, bad in rows):
+            say(f"To see what went wrong first: writers explain {shlex.quote(str(run.folder))}")
+    if families:
+        say(f"-m unfolds a family, as in -m {shlex.quote(families[0].title)}.")
 
 
 def _print_classes(families: list[Family], groups: list[Group]) -> None:

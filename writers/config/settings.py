@@ -33,7 +33,7 @@ from writers.rules import Rule
 from writers.run.notifier import check_urls
 
 _WANDB_VARIABLES = ("PROJECT", "NAME", "RUN_ID", "RUN_GROUP", "JOB_TYPE", "TAGS", "SWEEP_ID")
-_METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best")
+_METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best", "dashboards")
 
 
 @dataclass(frozen=True)

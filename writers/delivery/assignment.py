@@ -40,6 +40,9 @@ class Owner(Protocol):
     def move_aside(self) -> Path:
         """A resume has turned out to be a new run. Returns where the last one has gone."""
 
+    def where_ranks_are(self) -> str:
+        """For a run that hangs: sentences that name the rank, if there are several."""
+
     def periods(self) -> set[int]:
         """Those of its workers."""
 

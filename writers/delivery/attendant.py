@@ -11,6 +11,7 @@ from pathlib import Path
 from writers.delivery.assignment import Owner
 from writers.files import replacing
 from writers.masking import mask_text
+from writers.notices import logger
 from writers.record import layout, load, setup
 
 FIRST_SAMPLE_S, _SAMPLE_S = 2.0, 10.0
@@ -70,7 +71,10 @@ class Attendant:
             path = layout.side_file(self._run, self._number, "stacks")
             with replacing(path, "wb", durable=False) as file:
                 file.write(mask_text(_stacks()).encode(errors="replace"))
-            self._note(stalled=time.time() - pause)
+            self._note(stalled=time.time() - pause, stalled_ranks=None)
+            if ranks := self._owner.where_ranks_are():
+                logger.warning(f"Nothing has been logged for {pause:.0f} s. {ranks}")
+                self._note(stalled_ranks=ranks)
 
 
 def _stacks() -> str:

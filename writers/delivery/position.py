@@ -23,6 +23,7 @@ from writers.delivery.notes import Notes
 from writers.delivery.outlet import Outlet
 from writers.delivery.replay import Replayed, names_as_met
 from writers.events.chunk import Chunk
+from writers.events.scalars import are_shown
 from writers.record.marks import LAST, Key, Mark, merged
 from writers.record.source import Place, Source, StoredAttempt
 
@@ -145,7 +146,9 @@ class Position:
             if attempt.join:
                 joined += [(name, "scalar") for name in attempt.outline().series]
                 joined += {(event.name, event.kind) for event in attempt.media()}
-        return [mark.renamed(self._outlet.naming.show, joined) for mark in due]
+        series = source.series().values() if due else ()
+        unshown = {(each.name, "scalar") for each in series if not each.dashboards}
+        return [mark.renamed(self._outlet.naming.show, joined, unshown) for mark in due]
 
     def _find_a_bookmark(self, source: Source, marks: Marks) -> dict[str, Any] | None:
         """The newest before which the back end is as it was, and nothing has been hidden since."""
@@ -224,6 +227,7 @@ class Position:
             return self.take(chunk, [])
         scalars = chunk.scalars()
         self._outlet.losses.count_unreadable(scalars)
+        scalars = scalars.for_dashboards()
         self._batcher.add(scalars, chunk.media if self._outlet.backend.takes_media else (), None)
         self._waiting += scalars.size
 
@@ -232,6 +236,7 @@ class Position:
     ) -> None:
         """A chunk of which the back end may have part. `knows` is of its iterations."""
         batcher, start = self._batcher, (0, 0)
+        chunk, ends = _for_dashboards(chunk, ends)
         if not self._outlet.backend.takes_media:
             chunk, ends = chunk.without_media(), [(rows, 0) for rows, _ in ends]
         scalars, is_new, is_new_media = self._news(chunk, knows, is_old)
@@ -257,7 +262,7 @@ class Position:
 
     def _take_beside(self, chunk: Chunk) -> None:
         """A joiner's values belong to no period of the training, so each is shown as it is."""
-        raw = chunk.scalars()
+        raw = chunk.scalars().for_dashboards()
         each = raw._replace(series=tuple(series._replace(reduce="all") for series in raw.series))
         chunk = replace(chunk, scalars=lambda: each)
         chunk = chunk if self._outlet.backend.takes_media else chunk.without_media()
@@ -302,6 +307,18 @@ class Position:
                     **{"window": outlet.window, "batcher": self._batcher.state()},
                 }
             )
+
+
+def _for_dashboards(
+    chunk: Chunk, ends: list[tuple[int, int]]
+) -> tuple[Chunk, list[tuple[int, int]]]:
+    """Less the series that stay in the record, and the ends of its writes among what is left."""
+    raw = chunk.scalars()
+    if (shown := raw.for_dashboards()) is raw:
+        return chunk, ends
+    kept = np.flatnonzero(are_shown(raw.series)[raw.ids])  # type: ignore[index]
+    ends = [(int(np.searchsorted(kept, rows)), media) for rows, media in ends]
+    return replace(chunk, scalars=lambda: shown), ends
 
 
 def _widened(mark: Mark, source: Source, marks: Marks) -> Mark:

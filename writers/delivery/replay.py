@@ -66,13 +66,17 @@ class Replayed:
 def names_as_met(chunk: Chunk, known: Container[Key]) -> list[Key]:
     """If any is new: by the write that first had them, and within one write the scalars first."""
     scalars = chunk.scalars()
-    keys = [(series.name, "scalar") for series in scalars.series]
+    keys = [(series.name, "scalar") for series in scalars.for_dashboards().series]
     media = [(event.name, event.kind) for event in chunk.media]
     if all(key in known for key in keys + media):
         return []
     writes = np.array([cut[:2] for cut in chunk.cuts if cut.reason == "write"]).reshape(-1, 2)
     present, rows = np.unique(scalars.ids, return_index=True)
     by_order = sorted(zip(present.tolist(), rows, strict=True), key=lambda pair: pair[1])
-    met = [(np.searchsorted(writes[:, 0], row, "right"), keys[i]) for i, row in by_order]
+    met = [
+        (np.searchsorted(writes[:, 0], row, "right"), (series.name, "scalar"))
+        for place, row in by_order
+        if (series := scalars.series[place]).dashboards
+    ]
     met += [(np.searchsorted(writes[:, 1], row, "right"), key) for row, key in enumerate(media)]
     return [key for _, key in sorted(met, key=lambda pair: pair[0])]

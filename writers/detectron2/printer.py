@@ -113,7 +113,7 @@ class _Lines(Watcher):
         step: int,
         eta: float | None,
     ) -> None:
-        histories, hints, window = source.read(), buffer.catalog.hints, self._window_size
+        histories, hints, window = source.read(False), buffer.catalog.hints, self._window_size
 
         def shown(marker: str) -> str:
             names = [name for name in histories if marker in name]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from math import nan
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -32,7 +32,14 @@ from writers.events.entries import (
 from writers.events.history import Histories
 from writers.events.media.base import Content, Media
 from writers.events.media.histogram import bin_together
-from writers.events.names import Catalog, Series, check_name
+from writers.events.names import (
+    MAX_SHOWN_IN_FAMILIES,
+    WIDE,
+    Catalog,
+    Series,
+    check_name,
+    families_among,
+)
 from writers.events.scalars import NO_SCALARS, UNKNOWN, Scalars, join
 from writers.events.snapshots import Snapshot, start_copies
 from writers.events.tail import Tail
@@ -56,6 +63,8 @@ class Receiver(Protocol):
     def wait_for_room(self, reason: Reason) -> None: ...
 
     def flush(self, timeout: float) -> bool: ...
+
+    def has_a_record(self) -> bool: ...
 
     def storage_exited(self, error: BaseException | None) -> None: ...
 
@@ -92,6 +101,10 @@ class Buffer:
         # What the fast paths know: names that have been checked, and have nothing to do with axes.
         self.plain: dict[str, tuple[bytes, bool]] = {}
         self.layouts: dict[tuple[Any, ...], tuple[bytes, Callable[..., bytes], int, Any]] = {}
+        self.vectors: dict[str, Any] = {}
+        self.model_watches: dict[str, Any] = {}  # by the prefix of their names
+        self.watch_periods = 0, 0  # of norms and of histograms, as a config has them
+        self.has_watched = False
         self.histories = Histories(max_history, self._seal_for_history)
         self.notices = Notices()
         self.lock = Lock()  # held while events leave the buffer
@@ -102,6 +115,7 @@ class Buffer:
         self._copied_bytes = 0
         self.has_view_readers = False  # hand-written writers, which read media from the storage
         self.written_at: int | None = None  # the iteration of the last write
+        self._shown_in_families = 0
         self._media: list[Media] = []
         self._axis_values: dict[str, Number] = {}
         self._sealed: list[Entries] = []
@@ -123,14 +137,14 @@ class Buffer:
 
     # How names are shown
 
-    def define(self, pattern: str, fields: dict[str, str]) -> None:
+    def define(self, pattern: str, fields: dict[str, Any]) -> None:
         axis = fields.get("axis")
         if axis and axis not in self.catalog.axes and (history := self.histories.get(axis)):
             self._axis_values[axis] = history.latest()
         with self._catalog_lock:
             self.catalog.define(pattern, fields)
             if axis:
-                self.plain, self.layouts = {}, {}
+                self.plain, self.layouts, self.vectors = {}, {}, {}
 
     def series(self, name: str, hint: bool | None = None) -> Series:
         with self._catalog_lock:
@@ -141,12 +155,12 @@ class Buffer:
         with self._catalog_lock:
             self.catalog.pin(name, **fields)
             if "axis" in fields and name in self.plain:
-                self.plain, self.layouts = {}, {}
+                self.plain, self.layouts, self.vectors = {}, {}, {}
 
-    def show_as_it_is(self, name: str) -> None:
+    def show_as_it_is(self, names: list[str]) -> None:
         """Unless `define` says otherwise."""
         with self._catalog_lock:
-            self.catalog.show_as_it_is(name)
+            self.catalog.show_as_it_is(names)
 
     def note_part(self, name: str, across_ranks: str | None, ranks: int) -> None:
         """Each rank puts a part of this scalar. With no `across_ranks`, a part is the whole."""
@@ -188,15 +202,64 @@ class Buffer:
         self, numbers: dict[str, Number], hint: bool, ids: dict[str, bytes], xs: dict[str, Number]
     ) -> None:
         """Check names that the fast paths don't know, and fill in their `ids` and `xs`."""
+        names = [*map(check_name, numbers)]
+        new = [name for name in names if name not in self.catalog] if len(names) >= WIDE else []
+        found = self.admit(names, hint, families_among(new), {})
         with self._catalog_lock:
-            found = [self.catalog.of(check_name(name), hint) for name in numbers]
-            for series in found:
+            for series in [self.catalog.table[each.order] for each in found]:
                 ids[series.name] = pack_id(series.order)
                 if series.name in self.catalog.axes:
                     self._axis_values[series.name] = numbers[series.name]
                 elif series.axis is None:
                     self.plain[series.name] = ids[series.name], hint
             xs.update({series.name: self._x(series) for series in found})
+
+    def admit(
+        self, names: list[str], hint: bool, families: dict[str, list[str]], own: Mapping[str, Any]
+    ) -> list[Series]:
+        """The series of one put. New members of `families` have their `own` fields by default."""
+        with self._catalog_lock:
+            catalog = self.catalog
+            catalog.check_room(sum(name not in catalog for name in names))
+            new = {
+                k: [name for name in each if name not in catalog] for k, each in families.items()
+            }
+            if members := [name for each in new.values() for name in each]:
+                is_shown = self._may_show(members, next(iter(new)), own.get("dashboards", True))
+                for title, each in new.items():
+                    fields = {**own, "family": title, "dashboards": is_shown}
+                    catalog.defaults.update(dict.fromkeys(each, fields))
+            return [catalog.of(name, hint) for name in names]
+
+    def _may_show(self, names: list[str], title: str, is_wanted: bool) -> bool:
+        """Whether dashboards get these members of families. With no record, nothing else would."""
+        if not (self.receiver and self.receiver.has_a_record()):
+            return True
+        if is_wanted and self._shown_in_families + len(names) <= MAX_SHOWN_IN_FAMILIES:
+            self._shown_in_families += len(names)
+            return True
+        if is_wanted and "dashboards" not in self.catalog.fields_by_pattern(names[0]):
+            self.notices.warn_once(
+                "families",
+                f"{len(names):,} names such as {names[0]!r} go to the record alone, as will any "
+                f"more like them: dashboards get at most {MAX_SHOWN_IN_FAMILIES:,}. writers view "
+                f"shows all. To send them, call define({title!r}, dashboards=True) first.",
+            )
+        return False
+
+    def add_packed(
+        self, ids: bytes, values: bytes | Snapshot, step: int | None, like: Series
+    ) -> None:
+        """Values whose series have the axis of one that they are `like`."""
+        x = self._x(like)
+        self.uses_device |= Snapshot in (type(values), type(x))
+        self.entries.append((ids, values, *self._clocks(step), 1.0, x))
+        self.grow(ENTRY_BYTES + VALUE_BYTES * len(ids) // 4)
+
+    def put_what_watches_hold(self, is_the_end: bool = False) -> None:
+        """The norms of each watched model's last step, if that is over."""
+        for watch in [*self.model_watches.values()]:
+            watch.put_the_step(is_the_end)
 
     def remember_layout(self, key: tuple[Any, ...], tensor: type | None) -> None:
         """Open the fast path of `put_scalars` to a prefix, a hint and a tuple of names.
@@ -283,6 +346,7 @@ class Buffer:
             self._seal([], 0)
         self.entries, self._media, self._sealed, self._sealed_bytes = [], [], [], 0
         limit, self.tail = self.max_bytes, Tail()
+        self.model_watches = {}
         self.tail.max_bytes, self.across_ranks, self.copies = limit, None, None
 
     def has_unkept_events(self) -> bool:
@@ -363,6 +427,7 @@ def _without_a_clock(chunk: Chunk, for_all: bool) -> Chunk:
     Its iteration then says nothing of when a value with a later step was put.
     """
 
+    @cache
     def scalars() -> Scalars:
         raw = chunk.scalars()
         is_ahead = (raw.steps > raw.iterations) | for_all

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from writers.events.names import Series
-from writers.events.scalars import NO_SCALARS, Scalars
+from writers.events.scalars import NO_SCALARS, Scalars, remembered
 from writers.events.shards import is_dtensor
 from writers.events.snapshots import Snapshot, is_tensor, numeric, on_device
 from writers.locks import in_the_background
@@ -146,16 +146,26 @@ def _to_columns(entries: list[Any], table: list[Series]) -> Scalars:
     if not entries:
         return NO_SCALARS
     packed_ids, values, *context = zip(*entries, strict=True)
-    places, ids = _number_from_zero(b"".join(packed_ids))
+    places, numbers = _number_from_zero(frozenset(packed_ids))
+    ids = numbers[np.frombuffer(b"".join(packed_ids), np.int32)]
     clocks, others = np.array(context[:2], np.int64), np.array(context[2:], np.float64)
     if len(ids) != len(entries):
         counts = np.array([len(packed) // 4 for packed in packed_ids])
         clocks, others = clocks.repeat(counts, axis=1), others.repeat(counts, axis=1)
-    series = tuple([table[place] for place in places])
-    return Scalars(series, ids, np.frombuffer(b"".join(values)), *clocks, *others)
+    return Scalars(
+        _series_at(places, table), ids, np.frombuffer(b"".join(values)), *clocks, *others
+    )
 
 
-@lru_cache(maxsize=4)  # one write nearly always has the names of the last
-def _number_from_zero(packed_ids: bytes) -> tuple[list[int], np.ndarray]:
-    places, ids = np.unique(np.frombuffer(packed_ids, np.int32), return_inverse=True)
-    return places.tolist(), ids.astype(np.int32)
+@lru_cache(maxsize=16)  # one write nearly always has the names of the last
+def _number_from_zero(packed_ids: frozenset[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """The places in the catalog that are used, and for each place its rank among them."""
+    places = np.unique(np.frombuffer(b"".join(packed_ids), np.int32))
+    numbers = np.zeros(places[-1] + 1, np.int32)
+    numbers[places] = np.arange(len(places))
+    return places, numbers
+
+
+@remembered
+def _series_at(places: np.ndarray, table: list[Series]) -> tuple[Series, ...]:
+    return tuple([table[place] for place in places.tolist()])

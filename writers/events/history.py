@@ -10,10 +10,11 @@ from itertools import takewhile
 
 import numpy as np
 
-from writers.events.scalars import Scalars, join, runs
+from writers.events.scalars import NO_SCALARS, Scalars, join, runs
 from writers.locks import Lock, in_the_background
 
 _FOLD_BYTES = 4 << 20
+_MAX_OF_A_MEMBER = 100  # values, for each name of a family
 
 
 class _Values:
@@ -103,13 +104,17 @@ def _median(values: "array[float]") -> float:
 
 
 class Histories:
-    """Every name's history. Values are folded in when someone reads, or in bulk on a thread."""
+    """The history of every name that dashboards get.
+
+    Values are folded in when someone reads, or in bulk on a thread.
+    """
 
     def __init__(self, max_history: int, seal: Callable[[], None] | None = None) -> None:
         self.max_history = max_history
         self._seal = seal
         self._held: dict[str, _Values] = {}
         self._by_name: dict[str, History] = {}
+        self._singles: dict[str, History] = {}  # of no family
         self._unfolded: deque[Callable[[], Scalars]] = deque()
         self._unfolded_bytes = 0
         self._folder: threading.Thread | None = None
@@ -131,10 +136,10 @@ class Histories:
             with suppress(RuntimeError):  # no thread can start at interpreter exit
                 self._folder.start()
 
-    def read(self) -> dict[str, History]:
+    def read(self, with_families: bool = True) -> dict[str, History]:
         self._refresh()
         with self._lock:
-            return dict(self._by_name)
+            return dict(self._by_name if with_families else self._singles)
 
     def get(self, name: str) -> History | None:
         self._refresh()
@@ -166,7 +171,7 @@ class Histories:
     def _fold(self) -> None:
         with in_the_background(self._one_folder):
             # The wait for a device comes before the lock, which would hold back Ctrl-C.
-            arrived = {part: part() for part in list(self._unfolded)}
+            arrived = {part: _slim(part()) for part in list(self._unfolded)}
             with self._lock:
                 # They leave the queue only once folded, or a reader would not wait for them.
                 waiting = list(takewhile(arrived.__contains__, list(self._unfolded)))
@@ -179,7 +184,7 @@ class Histories:
     def _extend(self, scalars: Scalars) -> None:
         if not scalars.size:
             return
-        order = np.argsort(scalars.ids, kind="stable")
+        order = scalars.order_by_series()
         ids, values = scalars.ids[order], scalars.values[order]
         starts = runs(ids)
         finite = np.isfinite(values)
@@ -191,9 +196,17 @@ class Histories:
         keys = ids[starts].tolist()
         by_first_put = np.argsort(order[starts]).tolist()  # the order of the printer's line
         for i in by_first_put:
-            name, rows = scalars.series[keys[i]].name, slice(bounds[i], bounds[i + 1])
-            held = self._held.get(name) or _Values(self.max_history)
+            series, rows = scalars.series[keys[i]], slice(bounds[i], bounds[i + 1])
+            held = self._held.get(name := series.name) or _Values(
+                min(self.max_history, _MAX_OF_A_MEMBER) if series.family else self.max_history
+            )
             held.extend(value_bytes[rows], step_bytes[rows], sums[i], counts[i])
             if name not in self._held:
                 self._held[name] = held
                 self._by_name[name] = History(held, self._refresh, self._lock)
+                self._singles.update({} if series.family else {name: self._by_name[name]})
+
+
+def _slim(scalars: Scalars) -> Scalars:
+    """Without the columns that a history doesn't keep, which would only be copied."""
+    return Scalars(*scalars.for_dashboards()[:4], *NO_SCALARS[4:])  # type: ignore[arg-type]

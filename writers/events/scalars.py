@@ -1,7 +1,8 @@
 """Raw scalars as columns, with their own names."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -9,6 +10,30 @@ from writers.events.names import Series
 
 # The iteration of a value that was put ahead of a storage that no loop steps.
 UNKNOWN = -(2**62)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Same:
+    """Arguments that equal only the very same objects. Bytes and integers go by their value."""
+
+    __slots__ = ("arguments", "key")
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.arguments = arguments
+        self.key = tuple([e if type(e) in (bytes, int) else id(e) for e in arguments])
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: Any) -> bool:
+        return self.key == other.key
+
+
+def remembered(function: F) -> F:
+    """For work on each series of a chunk. Most chunks have the very tuple that the last one had."""
+    cached = lru_cache(maxsize=16)(lambda same: function(*same.arguments))
+    return cast(F, wraps(function)(lambda *arguments: cached(_Same(arguments))))
 
 
 class Scalars(NamedTuple):
@@ -43,6 +68,11 @@ class Scalars(NamedTuple):
         """For each row, whether its series is wanted."""
         return np.array([bool(is_wanted(series)) for series in self.series], bool)[self.ids]
 
+    def order_by_series(self) -> np.ndarray:
+        """The rows, with those of each series together and as they were put."""
+        is_few = len(self.series) < 1 << 16  # NumPy sorts short integers in linear time
+        return np.argsort(self.ids.astype(np.uint16) if is_few else self.ids, kind="stable")
+
     def present(self) -> list[int]:
         """The places in `series` that have values."""
         if len(self.series) < 2:
@@ -51,12 +81,36 @@ class Scalars(NamedTuple):
 
     def compact(self) -> "Scalars":
         """Without the series that have no values."""
-        present = self.present()
-        if len(present) == len(self.series):
+        is_present = np.zeros(len(self.series), bool)
+        is_present[self.ids] = True
+        return self.only(is_present)
+
+    def only(self, is_kept: np.ndarray) -> "Scalars":
+        """With the series for which this is true, and no others."""
+        if is_kept.all():
             return self
-        places = np.zeros(len(self.series), np.int32)
-        places[present] = np.arange(len(present))
-        return self._replace(series=tuple(self.series[i] for i in present), ids=places[self.ids])
+        series, places = _some_of(self.series, is_kept.tobytes())
+        rows = is_kept[self.ids]
+        kept = self if rows.all() else self.take(np.flatnonzero(rows))
+        return kept._replace(series=series, ids=places[kept.ids], unreadable=self.unreadable)
+
+    def for_dashboards(self) -> "Scalars":
+        is_shown = are_shown(self.series)
+        return self if is_shown is None else self.only(is_shown)
+
+
+@remembered
+def _some_of(series: tuple[Series, ...], flags: bytes) -> tuple[tuple[Series, ...], np.ndarray]:
+    is_kept = np.frombuffer(flags, bool)
+    kept = tuple([series[place] for place in np.flatnonzero(is_kept).tolist()])
+    return kept, np.cumsum(is_kept, dtype=np.int32) - 1
+
+
+@remembered
+def are_shown(series: tuple[Series, ...]) -> np.ndarray | None:
+    """For each, whether dashboards get it. None if they get all."""
+    flags = [each.dashboards for each in series]
+    return None if all(flags) else np.array(flags)
 
 
 NO_SCALARS = Scalars((), *[np.empty(0, dtype) for dtype in "idqqddd"])  # type: ignore[arg-type]
@@ -69,23 +123,26 @@ def join(parts: Sequence[Scalars]) -> Scalars:
     if len(parts) < 2:
         return parts[0] if parts else NO_SCALARS
     series = parts[-1].series
-    if any(part.series != series for part in parts):
-        series, parts = _share_series(parts)
+    if any(part.series is not series and part.series != series for part in parts):
+        distinct = {id(part.series): part.series for part in reversed(parts)}
+        series, found = share(*distinct.values())
+        places = dict(zip(distinct, found, strict=True))
+        parts = [part._replace(ids=places[id(part.series)][part.ids]) for part in parts]
     columns = map(np.concatenate, zip(*[part.columns for part in parts], strict=True))
     return Scalars(series, *columns, sum(part.unreadable for part in parts))  # type: ignore[arg-type, call-arg]
 
 
-def _share_series(parts: Sequence[Scalars]) -> tuple[tuple[Series, ...], list[Scalars]]:
+@remembered
+def share(*tuples: tuple[Series, ...]) -> tuple[tuple[Series, ...], list[np.ndarray]]:
+    """Each name's series from the first tuple that has it, and where each tuple's are in those."""
     shared: list[Series] = []
     places: dict[str, int] = {}
-    renumbered = []
-    for part in reversed(parts):
-        for series in part.series:
+    for each in tuples:
+        for series in each:
             if places.setdefault(series.name, len(shared)) == len(shared):
                 shared.append(series)
-        new_ids = np.array([places[series.name] for series in part.series], np.int32)
-        renumbered.append(part._replace(ids=new_ids[part.ids]))
-    return tuple(shared), renumbered[::-1]
+    found = [np.array([places[series.name] for series in each], np.int32) for each in tuples]
+    return tuples[0] if len(shared) == len(tuples[0]) else tuple(shared), found
 
 
 def runs(*keys: np.ndarray) -> np.ndarray:

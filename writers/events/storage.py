@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from math import inf, nan
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from writers.checks import whole_number
-from writers.events import compiling, current
+from writers.events import compiling, current, vectors
 from writers.events.buffer import Buffer
 from writers.events.compiling import has_fast_puts, never_traced, untraced
 from writers.events.detectron2_view import Detectron2View
@@ -40,6 +40,9 @@ from writers.events.media.video import Video
 from writers.events.names import check_definition, check_name
 from writers.events.shards import is_dtensor, is_whole, part_of_scalar
 from writers.process import get_rank
+
+if TYPE_CHECKING:
+    from writers.events.watch import ModelWatch
 
 Self = TypeVar("Self", bound="EventStorage")
 T = TypeVar("T")
@@ -152,32 +155,8 @@ class EventStorage:
             kwargs = {**mapping, **kwargs} if kwargs else mapping  # type: ignore[assignment]
         key = (self._prefix.get(), smoothing_hint, tuple(kwargs))
         buffer = self._buffer
-        layout = buffer.layouts.get(key)
-        if layout:
-            ids, pack, nbytes, tensor = layout
-            values: Any = kwargs.values()
-            packed: Any
-            try:
-                if tensor and len(
-                    found := [
-                        each.tolist() for each in values if type(each) is tensor and each.is_cpu
-                    ]
-                ) == len(values):
-                    packed = pack(*found)
-                elif _all_plain(map(type, values)) or (values := from_host(values)):
-                    packed = pack(*values)
-                elif packed := _from_one_device([*kwargs.values()]):
-                    buffer.uses_device, nbytes = True, nbytes + SNAPSHOT_BYTES
-            except (struct.error, RuntimeError):
-                packed = None  # such as an integer too large for a float; the checked path says so
-            if packed:
-                iteration = self._clock.iteration
-                step = iteration if cur_iter is None else check_step(cur_iter)
-                buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
-                buffer.open_bytes += nbytes
-                if buffer.open_bytes > buffer.cut_at_bytes:
-                    buffer.cut("size")
-                return
+        if (layout := buffer.layouts.get(key)) and self._put_known(layout, kwargs, cur_iter):
+            return
         self._put_checked(
             {check_name(k): v for k, v in kwargs.items()}, smoothing_hint, cur_iter, 1
         )
@@ -186,11 +165,81 @@ class EventStorage:
         if kwargs and not layout:
             buffer.remember_layout(key, host_tensor_type(kwargs.values()))
 
+    def _put_known(self, layout: Any, named: Mapping[str, Any], cur_iter: Any) -> bool:
+        """The fast path for names that have been put together before. Says whether it would do."""
+        ids, pack, nbytes, tensor = layout
+        buffer = self._buffer
+        values: Any = named.values()
+        packed: Any
+        try:
+            if tensor and len(
+                found := [each.tolist() for each in values if type(each) is tensor and each.is_cpu]
+            ) == len(values):
+                packed = pack(*found)
+            elif _all_plain(map(type, values)) or (values := from_host(values)):
+                packed = pack(*values)
+            elif packed := _from_one_device([*named.values()]):
+                buffer.uses_device, nbytes = True, nbytes + SNAPSHOT_BYTES
+            else:
+                return False
+        except (struct.error, RuntimeError):
+            return False  # such as an integer too large for a float; the checked path says so
+        iteration = self._clock.iteration
+        step = iteration if cur_iter is None else check_step(cur_iter)
+        buffer.entries.append((ids, packed, step, iteration, _now(), 1.0, nan))
+        buffer.open_bytes += nbytes
+        if buffer.open_bytes > buffer.cut_at_bytes:
+            buffer.cut("size")
+        return True
+
+    @never_traced
+    def put_vector(
+        self, name: str, values: Any, labels: Any = None, cur_iter: int | None = None
+    ) -> None:
+        """Put N numbers as the N scalars ``name/label``, at the cost of one put::
+
+            storage.put_vector("expert_load", counts)  # expert_load/0, expert_load/1, ...
+            storage.put_vector("grad_norm", torch.stack(norms), layer_names)
+
+        Args:
+            values: a list, or an array or a tensor of one dimension, on any device.
+            labels: one for each value. By default they count from 0.
+        """
+        name, step = scoped(self, name), _step(cur_iter)
+        self._open()
+        _checked("vector", name, vectors.put_vector, self._buffer, name, values, labels, step)
+
+    def watch(self, model: Any, period: int | None = None) -> "ModelWatch":
+        """Log the norms of each layer's weights, gradient, update and output, from now on::
+
+            run.watch(model)
+
+        Call it on every rank, once the model is wrapped or sharded. The record gets each layer,
+        and dashboards get the whole model's ``norm/weight``, ``norm/gradient`` and so on. Nothing
+        is read from the device on the training thread.
+
+        Args:
+            period: measure one step in so many. The default is the config's ``NORM_PERIOD``, or 1.
+
+        Returns:
+            What has a ``close()``, which takes its hooks off the model. The run's end does too.
+        """
+        from writers.events.watch import ModelWatch
+
+        self._open()
+        norms, histograms = self._buffer.watch_periods
+        period = (norms or 1) if period is None else whole_number("period", period)
+        return ModelWatch(self._buffer, self._prefix.get(), model, period, histograms)
+
+    def _open(self) -> None:
+        """Before a put that isn't on a fast path, as each name's first is."""
+
     @never_traced
     def _put_checked(
         self, values: Mapping[str, Any], hint: bool, cur_iter: int | None, weight: Any
     ) -> None:
         """Put all of `values` or, if one is wrong, none."""
+        self._open()
         prefix, step = self._prefix.get(), _step(cur_iter)
         numbers = {}
         for name, value in values.items():
@@ -323,6 +372,7 @@ class EventStorage:
         return content
 
     def _put_media(self, cur_iter: int | None, *contents: Content) -> int:
+        self._open()
         step = self._buffer.add_media(contents, _step(cur_iter))
         self._buffer.grow()
         return step
@@ -336,6 +386,7 @@ class EventStorage:
         axis: str | None = None,
         across_ranks: str | None = None,
         best: str | None = None,
+        dashboards: bool | None = None,
     ) -> None:
         """Say how names that match a glob are shown. For each argument, the latest call wins::
 
@@ -345,10 +396,13 @@ class EventStorage:
         Args:
             reduce: what a write shows: median, last, mean, sum, min, max or all.
             axis: a scalar, such as ``"epoch"``, whose latest value is the x-axis.
-            across_ranks: mean, sum, min, max or rank0.
+            across_ranks: mean, sum, min, max or rank0. With each, the name has the mean, and
+                ``name/rank0`` and so on have every rank's own value.
             best: min or max: which end of the curve a reader takes for its best.
+            dashboards: whether back ends other than the record get these scalars.
         """
-        self._buffer.define(pattern, check_definition(pattern, reduce, axis, across_ranks, best))
+        fields = check_definition(pattern, reduce, axis, across_ranks, best, dashboards)
+        self._buffer.define(pattern, fields)
 
     @contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
@@ -374,6 +428,8 @@ class EventStorage:
     def history(self, name: str) -> History:
         """One scalar's recent values: ``storage.history("loss").median(20)``."""
         history = self._buffer.histories.get(name)
+        if history is None and name in self._buffer.catalog.hints:
+            raise KeyError(f"{name} goes to the record alone; read_run has its values")
         if history is None:
             raise KeyError(f"No history metric available for {name}!")
         return history
@@ -506,7 +562,7 @@ def show_as_it_is(storage: EventStorage, name: str) -> str:
     """Have every value of a scalar shown, unless `define` says otherwise. Returns its full name."""
     name, buffer = storage._prefix.get() + name, storage._buffer  # noqa: SLF001
     if name not in buffer.catalog.as_it_is:
-        buffer.show_as_it_is(name)
+        buffer.show_as_it_is([name])
     return name
 
 

@@ -4,7 +4,7 @@ import json
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -14,8 +14,9 @@ from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.events.scalars import NO_SCALARS, Scalars
 from writers.notices import describe, logger
-from writers.ranks import messages
+from writers.ranks import messages, whereabouts
 from writers.ranks.merge import Merger
+from writers.ranks.whereabouts import listed
 from writers.record.facts import Ending
 from writers.record.source import extents_of
 
@@ -51,7 +52,9 @@ class Gatherer:
         self._has_waited_at_close = self._is_ending = False
         self._size, self._has_closed = size, threading.Event()
         self._own, self._layouts = NO_SCALARS, dict[int, bytes]()  # of each rank's last values
-        self._merger = Merger(buffer.catalog, buffer.warn_of_missing_parts)
+        self._merger = Merger(
+            buffer.catalog, buffer.warn_of_missing_parts, buffer.notices.warn_once
+        )
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="writers-ranks", daemon=True).start()
         threading.Thread(target=self._listen, name="writers-failures", daemon=True).start()
@@ -72,13 +75,18 @@ class Gatherer:
         self._on_close()
         if self._is_ending and (running := self._next_message.keys() - self._absent - self._late):
             logger.warning(
-                f"{_listed(running)} had not closed this run when rank 0 did. A later value or "
+                f"{listed(running)} had not closed this run when rank 0 did. A later value or "
                 "exception there is not recorded."
             )
         if (absent := set(self._absent)) and self._unmet_at is not None:
             logger.warning(
-                f"{_listed(absent)} never opened this run, so its values are without them."
+                f"{listed(absent)} never opened this run, so its values are without them."
             )
+
+    def where_ranks_are(self) -> str:
+        """For a run that hangs. It waits a few seconds at most."""
+        ranks = set(self._next_message) - self._absent
+        return whereabouts.ask(self._store, ranks, self._buffer.clock.iteration) if ranks else ""
 
     def reduced(self, chunk: Chunk) -> Chunk:
         """The chunk, with scalars that will be those of all ranks."""
@@ -122,7 +130,7 @@ class Gatherer:
         if early:
             self._layouts = {rank: e for rank, e in self._layouts.items() if rank not in early}
             logger.warning(
-                f"{_listed(early)} has closed this run early. Later values are of the other ranks."
+                f"{listed(early)} has closed this run early. Later values are of the other ranks."
             )
 
     def _listen(self) -> None:
@@ -185,7 +193,7 @@ class Gatherer:
         if (come := before - self._absent) and self._unmet_at is not None:
             self._buffer.notices.warn_once(
                 ("come", *sorted(come)),
-                f"{_listed(come)} opened this run late. Values up to iteration {self._unmet_at} "
+                f"{listed(come)} opened this run late. Values up to iteration {self._unmet_at} "
                 "are reduced over the other ranks.",
             )
         return self._absent
@@ -201,7 +209,7 @@ class Gatherer:
     ) -> list[messages.Message]:
         """Take the next message of each. Those that have now answered leave `pending`."""
         keys = [self._key(rank) for rank in ranks]
-        fetched = [messages.decode(data) for data in self._store.multi_get(keys)]
+        fetched = [*map(messages.decode, self._store.multi_get(keys), ranks)]
         for rank, key, message in zip(ranks, keys, fetched, strict=True):
             self._store.delete_key(key)
             self._next_message[rank] += 1
@@ -229,7 +237,7 @@ class Gatherer:
         self._has_waited_at_close |= chunk.reason == "close"
         self._buffer.notices.warn_once(
             frozenset(ranks),
-            f"{_listed(ranks)} did not reach iteration {chunk.iteration} within {patience:g} s of "
+            f"{listed(ranks)} did not reach iteration {chunk.iteration} within {patience:g} s of "
             "rank 0. Values are reduced over the other ranks until it catches up.",
         )
 
@@ -238,7 +246,3 @@ def _goes_beyond(values: Scalars, last: Scalars) -> bool:
     """Whether they have a name of `last` at a step after any that it has there."""
     ends = {name: each.highest for name, each in extents_of(last).items()}
     return any(e.highest > ends.get(name, e.highest) for name, e in extents_of(values).items())
-
-
-def _listed(ranks: Collection[int]) -> str:
-    return "Rank " + ", ".join(map(str, sorted(ranks)[:20])) + " and more" * (len(ranks) > 20)

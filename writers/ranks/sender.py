@@ -12,7 +12,7 @@ from writers.events.buffer import Buffer
 from writers.events.chunk import Chunk
 from writers.events.scalars import NO_SCALARS, join
 from writers.notices import describe, logger
-from writers.ranks import messages
+from writers.ranks import messages, whereabouts
 from writers.ranks.meeting import Search
 from writers.record.facts import Ending
 
@@ -20,7 +20,7 @@ from writers.record.facts import Ending
 # moment of an iteration, so this rank may have far to go.
 _GRACE_S = {"close": 8.0, "time": 8.0, "end": 8.0}
 _USUAL_GRACE_S = 2.0
-_CLOSE_TIMEOUT_S = 10.0
+_CLOSE_TIMEOUT_S, _WHERE_EVERY_S = 10.0, 1.0
 _UNASKED_S = 2.0  # at the close, the wait for a sign that the offer which it has taken is alive
 
 
@@ -33,6 +33,7 @@ class Sender:
         self._nbytes = self._sent = self._round = 0
         self._ahead = NO_SCALARS  # put after the iteration that was asked for
         self._flushed_at: int | None = None
+        self._next_look = time.monotonic() + _WHERE_EVERY_S
         self._closing = threading.Event()
         self._deadline, self._has_told, self._is_left = 0.0, False, False
         self._thread = threading.Thread(target=self._work, name="writers-ranks", daemon=True)
@@ -119,8 +120,14 @@ class Sender:
         while not self._closing.is_set():
             if ask := self._new_ask():
                 return ask
+            self._say_where()
             self._closing.wait(self._poll_s)
         return None
+
+    def _say_where(self) -> None:
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _WHERE_EVERY_S
+            whereabouts.answer(self._search.store, self._rank, self._buffer.clock.iteration)
 
     def _wait_for(self, iteration: int, reason: str) -> None:
         """The loop may stay at an iteration for long, in an evaluation or in a wait for rank 0."""
@@ -133,6 +140,7 @@ class Sender:
                 return
             if self._buffer.clock.iteration < iteration:
                 arrived = time.monotonic()
+            self._say_where()
             if time.monotonic() - arrived > grace or self._closing.wait(self._poll_s / 4):
                 return
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from writers.checks import whole_number
 from writers.files import PathLike
-from writers.read import frames, names, sheets
+from writers.read import explain, frames, names, sheets
 from writers.read.attempts import ATTEMPT_COLUMNS, parsed, training
 from writers.read.charts import Look
 from writers.read.figure import figure_of, look_of
@@ -183,6 +184,21 @@ class RecordedRun:
             for row in self._fresh().attempts
         ]
         return pd.DataFrame(rows, columns=[*ATTEMPT_COLUMNS, "diff", "packages", "hardware"])
+
+    def explain(self, step: int | None = None) -> pd.DataFrame:
+        """``name, step, value, usual`` of each series that left its usual range, earliest first::
+
+            >>> read_run("output/run").explain().head(2)
+                                    name  step   value  usual
+            0    norm/update/blocks.3.weight   412  0.3100  0.003
+            1       norm/activation/blocks.3   413  9.2000  0.710
+
+        That is around `step` or, by default, around the run's first spike, non-finite value or
+        crash. It is empty if nothing stands out.
+        """
+        step = None if step is None else whole_number("step", step, 0)
+        table = pd.DataFrame(explain.explain(self._fresh(), step).rows(), columns=explain.COLUMNS)
+        return table.astype({"step": "int64", "value": float, "usual": float})
 
     def system(self) -> pd.DataFrame:
         """``name, step, value, wall_time, attempt`` of the samples of CPU, memory, disk and GPU."""

@@ -20,7 +20,7 @@ ATTEMPT_COLUMNS = [
     *("attempt", "start_iter", "status", "command", "folder", "commit", "dirty", "host"),
     *("versions", "started", "ended", "signal", "traceback", "config", "parent"),
     *("join", "only_scores", "lost", "rank", "errors", "tags", "notes"),
-    *("exit_code", "cause", "stalled"),
+    *("exit_code", "cause", "stalled", "stalled_ranks"),
 ]
 
 

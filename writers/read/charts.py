@@ -137,7 +137,7 @@ def chart(
     members = list(subject.members) if isinstance(subject, Family) else [subject]
     runs = [run for group in groups for run in group.runs]
     series = [run.series[name] for run in runs for name in members if name in run.series]
-    ruler = _Ruler(look, {each.axis for each in series})
+    ruler = Ruler(look, {each.axis for each in series})
     traces, marks, means = list[Trace](), [], []
     for number, group in enumerate(groups):
         own, twins = list[Line](), list[Line]()
@@ -187,7 +187,7 @@ def chart(
     return Chart(title, ruler.label, traces, marks, log_y, ruler.span, limits, off)
 
 
-class _Ruler:
+class Ruler:
     """The x axis of one chart. Runs that disagree on a name's own axis meet on the step."""
 
     def __init__(self, look: Look, axes: set[str | None]) -> None:
@@ -197,7 +197,7 @@ class _Ruler:
         self.span = look.span if look.span_label in (None, self.label) else None
 
     def line(self, run: StoredRun, curve: Curve) -> Line:
-        return lines.whole(self._xs(run, curve), curve.values, self._look.smoothing)
+        return lines.whole(self.xs(run, curve), curve.values, self._look.smoothing)
 
     def thin(self, line: Line, is_a_mean: bool = False) -> Line:
         return lines.thinned(line, self._look.points, self.span, self._look.log_x, is_a_mean)
@@ -205,13 +205,13 @@ class _Ruler:
     def place(self, run: StoredRun, curve: Curve, marks: list[Mark]) -> list[tuple[float, Mark]]:
         if not marks:
             return []
-        xs, at = self._xs(run, curve), [mark.iteration for mark in marks]
+        xs, at = self.xs(run, curve), [mark.iteration for mark in marks]
         if not np.array_equal(xs, curve.clocks):
             at = np.interp(at, np.maximum.accumulate(curve.clocks), xs).tolist()
         low, high = self.span or (-np.inf, np.inf)
         return [(x, mark) for x, mark in zip(at, marks, strict=True) if low <= x <= high]
 
-    def _xs(self, run: StoredRun, curve: Curve) -> np.ndarray:
+    def xs(self, run: StoredRun, curve: Curve) -> np.ndarray:
         if self._look.x == "time":
             return (curve.times - run.began()) / 60
         return curve.xs if self._axis else curve.steps.astype(float)

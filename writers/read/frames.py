@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from writers.events.names import matches
 from writers.events.scalars import join
 from writers.read import names
 from writers.read.stored_run import StoredRun
@@ -20,7 +19,7 @@ _MAX_AHEAD = 1 << 25  # rows that a table may be given room for before they are 
 
 def scalars(run: StoredRun, patterns: Sequence[str], superseded: bool = False) -> Named:
     source = run.stored.whole if superseded and run.number is None else run.source
-    wanted = dict.fromkeys(_matching(source.series(), patterns))
+    wanted = dict.fromkeys(names.matching(source.series(), patterns))
     found = [
         (number, each if superseded or gone is None else each.take(~gone))
         for number, each, gone in source.scalars(wanted, in_order=True)
@@ -35,7 +34,7 @@ def scalars(run: StoredRun, patterns: Sequence[str], superseded: bool = False) -
 
 
 def curves(run: StoredRun, patterns: Sequence[str]) -> Named:
-    found = run.curves(_matching(run.source.series(), patterns))
+    found = run.curves(names.matching(run.source.series(), patterns))
     columns = {"name": np.repeat(np.arange(len(found)), [len(c.steps) for c in found.values()])}
     for key, field, dtype in [
         ("step", "steps", int),
@@ -109,10 +108,6 @@ def table(sweep: Sweep, pattern: str) -> pd.DataFrame:
             points = [getattr(each.get(name), kind, None) for each in scores]
             columns[label] = [point.value if point else np.nan for point in points]
     return pd.DataFrame(columns)
-
-
-def _matching(known: Any, patterns: Sequence[str]) -> list[str]:
-    return [name for name in known if any(matches(name, pattern) for pattern in patterns)]
 
 
 def _in_step_order(columns: Columns) -> Columns:

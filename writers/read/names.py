@@ -1,5 +1,6 @@
 """What a metric's name says: which way is better, how much it matters, and its family."""
 
+import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -7,7 +8,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from writers.events.names import OF_A_CLASS, Series, matches
+from writers.events.names import OF_A_CLASS, Series
 from writers.read.configs import sort_key
 
 _MIN_NUMBERED, _MIN_SHARING_A_PREFIX = 4, 25  # members of a family
@@ -165,11 +166,15 @@ def is_a_mean_return(name: str) -> bool:
 
 
 def rank(series: Series) -> Rank:
-    return Rank.DEFINED if series.best else _rank(series.name)
+    return Rank.OTHER if series.family else Rank.DEFINED if series.best else rank_of(series.name)
+
+
+def is_a_loss(name: str) -> bool:
+    return bool(_LOSS.search(_words(name)))
 
 
 @lru_cache(maxsize=1 << 16)
-def _rank(name: str) -> Rank:
+def rank_of(name: str) -> Rank:
     name = _plain(name)
     words, is_evaluated = _words(name), is_evaluation(name)
     core = _core(name)
@@ -212,12 +217,16 @@ def ranked(series: Iterable[Series]) -> list[str]:
         place = _preference(each.name) if rank(each) == Rank.SCORE else 0
         return rank(each), not is_evaluation(each.name), is_second, place, sort_key(each.name)
 
-    return [each.name for each in sorted(series, key=key)]
+    every = list(series)
+    members = [each.name for each in every if each.family]  # too many to read each one's name
+    singles = sorted([each for each in every if not each.family], key=key)
+    count = sum(rank(each) <= Rank.OTHER for each in singles)
+    return [e.name for e in singles[:count]] + members + [e.name for e in singles[count:]]
 
 
 def headlines(series: Mapping[str, Series]) -> list[str]:
     """The main scores and losses. If there are none, the first names."""
-    names = ranked(each for each in series.values() if not _of_a_class(each.name))
+    names = ranked(each for each in series.values() if not (each.family or _of_a_class(each.name)))
     main = [name for name in names if rank(series[name]) <= Rank.LOSS]
     if main and rank(series[main[0]]) == Rank.LOSS:  # any evaluation says more than that
         others = [series[name] for name in names if rank(series[name]) == Rank.OTHER_EVALUATION]
@@ -239,15 +248,30 @@ def twins(name: str) -> list[str]:
     return [f"val/{name}", *(each for each in renamed if each != name)]
 
 
+def matching(known: Collection[str], patterns: Iterable[str]) -> list[str]:
+    """In the order in which they are known."""
+    found: set[str] = set()
+    for each in patterns:
+        found.update([each] if each in known else ())
+        if each == "*":
+            return list(known)
+        if not set(each).isdisjoint("*?["):
+            found.update(filter(re.compile(fnmatch.translate(each)).match, known))
+    return list(found) if len(found) < 2 else [name for name in known if name in found]
+
+
 def pick(series: Mapping[str, Series], patterns: Iterable[str]) -> list[str]:
     """The names that match, in the order of the patterns."""
-    found = (ranked(s for s in series.values() if matches(s.name, each)) for each in patterns)
+    found = (ranked(map(series.__getitem__, matching(series, [each]))) for each in patterns)
     return list(dict.fromkeys(name for names in found for name in names))
 
 
 def arrange(series: Mapping[str, Series], names: Iterable[str], folds_all: bool = True) -> Arranged:
     """Without `folds_all`, only per-class names make families."""
     names = list(names)
+    given = _given_families(series, names) if folds_all else []
+    in_given = {name for each in given for name in each.members}
+    names = [name for name in names if name not in in_given]
     classes: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
         if found := _of_a_class(name):
@@ -263,7 +287,20 @@ def arrange(series: Mapping[str, Series], names: Iterable[str], folds_all: bool 
         new = [Family(title, each, False) for title, each in groups.items() if len(each) >= least]
         families += new
         folded.update(name for family in new for name in family.members)
-    return Arranged([name for name in names if name not in folded], families)
+    return Arranged([name for name in names if name not in folded], families + given)
+
+
+def _given_families(series: Mapping[str, Series], names: list[str]) -> list[Family]:
+    """Those that were put as one, as a vector is."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[series[name].family].append(name)
+    families = []
+    for title, own in groups.items():
+        if title and not _of_a_class(own[0]):
+            start, end = title.find("*"), title.rfind("*") + 1 - len(title)
+            families.append(Family(title, {n: n[start : end or None] for n in own}, False))
+    return families
 
 
 def _by_prefix(name: str) -> tuple[str, str] | None:

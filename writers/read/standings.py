@@ -11,7 +11,7 @@ from writers.read import configs, names
 from writers.read.checkpoints import checkpoint_of
 from writers.read.curves import Point, at_the_time_of
 from writers.read.stored_run import StoredRun
-from writers.read.sweep import MISSING, TAG, Column, Group, QueryError, Sweep
+from writers.read.sweep import LINEAGE, MISSING, TAG, Column, Group, QueryError, Sweep
 
 SMOOTHED = "~ marks the best of a noisy curve's medians, and not its luckiest step."
 
@@ -113,9 +113,12 @@ class Standings:
         groups = sweep.groups(by) if by else [Group(run.name, [run]) for run in sweep.runs]
         keys = [Column("key", key) for key in sweep.keys]
         keys += [TAG] * any(run.labels.tags for run in sweep.runs)
+        keys += LINEAGE * any(run.parent for run in sweep.runs)
         varying = [key for key in keys if any(_varies(key, group) for group in groups)]
         self.keys = list(dict.fromkeys([*by, *(key for key in keys if key not in varying)]))
-        self.mixed = [key.name for key in varying if not configs.is_seed(key.name) and key != TAG]
+        self.mixed = [
+            key.name for key in varying if key.kind == "key" and not configs.is_seed(key.name)
+        ]
         if at_best and not (self.order and self.order.kind == "best"):
             raise QueryError("--at-best needs a metric that has a best; name one with --sort")
         self._leader = self.order.name if at_best and self.order else None
@@ -147,6 +150,7 @@ class Standings:
         means = [name for name in self.metrics if any(name in run.folds for run in runs)]
         resumed = [run.name for run in runs if run.hidden_values()]
         lines = {
+            "A fork's figures are of its own steps.": any(run.parent for run in runs),
             SMOOTHED: any(figure.is_smoothed for figure in shown),
             f"The runs of a group also differ in {listed(self.mixed)}.": self.mixed,
             f"{listed(means)}: the mean of a run's folds or seeds, at each step.": means,

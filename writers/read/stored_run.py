@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from writers.events.media.base import Media
-from writers.events.names import Series
+from writers.events.names import WIDE, Series, families_among
 from writers.events.scalars import Scalars, join
 from writers.masking import mask_config
 from writers.notices import Notices
@@ -36,6 +36,12 @@ class Mark(NamedTuple):
     iteration: int
     kind: str  # resume, fork or alert
     text: str
+
+
+class Parent(NamedTuple):
+    path: str
+    step: int
+    line: list[str]  # its name, and then those of its own parent and so on
 
 
 class StoredRun:
@@ -123,7 +129,7 @@ class StoredRun:
 
     @property
     def step(self) -> int | None:
-        return self._once("step", self.source.last_step)
+        return self.once("step", self.source.last_step)
 
     @property
     def progress(self) -> float | None:
@@ -139,14 +145,17 @@ class StoredRun:
 
         def read() -> dict[str, Series]:
             own = self.source.series()
+            singles = [k for k, each in own.items() if not (each.family or each.best)]
+            for title, members in families_among(singles if len(singles) >= WIDE else ()).items():
+                own |= {name: own[name]._replace(family=title) for name in members}
             return own | {k: own[each[0]]._replace(name=k) for k, each in self.folds.items()}
 
-        return self._once("series", read)
+        return self.once("series", read)
 
     @property
     def folds(self) -> dict[str, list[str]]:
         """Such as ``fold0/acc`` and ``fold1/acc``, under the name of their mean: ``acc``."""
-        return self._once("folds", lambda: folds_among(self.source.series()))
+        return self.once("folds", lambda: folds_among(self.source.series()))
 
     @property
     def labels(self) -> Labels:
@@ -187,7 +196,7 @@ class StoredRun:
                 self._notices.warn_once("config", f"{error}. The run is shown without it.")
                 return {}
 
-        return self._once("settings", read)
+        return self.once("settings", read)
 
     def curves(self, names: Collection[str]) -> dict[str, Curve]:
         """Of those names that have values which stand."""
@@ -202,12 +211,37 @@ class StoredRun:
         """A curve for each stretch that a resume has replaced."""
         return [self._curve(name, gone) for _, gone in self._parts([name]) if gone and gone.size]
 
+    @property
+    def parent(self) -> Parent | None:
+        def read() -> Parent | None:
+            if not (self.attempts and (found := read_facts(self.folder, 0).get("parent"))):
+                return None
+            paths = [found["path"], *found.get("ancestors", ())]
+            return Parent(found["path"], found["step"], [*map(self._name_of, paths)])
+
+        return self.once("parent", read)
+
+    def _name_of(self, path: str) -> str:
+        """Another run's: from the same folder as this one's name if it is in there, or its last."""
+        own, other = self.folder.resolve(), Path(path)
+        depth = len(Path(self.name).parts)
+        root = own.parents[depth - 1] if own.as_posix().endswith(f"/{self.name}") else own.parent
+        return other.relative_to(root).as_posix() if root in other.parents else other.name
+
+    def _own_part(self, curve: Curve) -> Curve:
+        if self.parent is None:
+            return curve
+        is_own = curve.clocks >= self.parent.step
+        return Curve(curve.series, *(column[is_own] for column in curve[1:]))  # type: ignore[arg-type]
+
     def scores(self, names: Collection[str]) -> dict[str, Score]:
-        known: dict[str, Score | None] = self._once("scores", dict)
+        """A fork's are of its own steps: it must not win with its parent's best."""
+        known: dict[str, Score | None] = self.once("scores", dict)
         missing = [name for name in names if name not in known and name in self.series]
         for start in range(0, len(missing), _NAMES_AT_ONCE):
             some = missing[start : start + _NAMES_AT_ONCE]
-            known |= dict.fromkeys(some) | {k: score(v) for k, v in self.curves(some).items()}
+            own = {name: self._own_part(each) for name, each in self.curves(some).items()}
+            known |= dict.fromkeys(some) | {k: score(v) for k, v in own.items() if v.steps.size}
         return {name: found for name in names if (found := known.get(name))}
 
     def began(self) -> float:
@@ -217,7 +251,7 @@ class StoredRun:
             first = self.curves(list(self.series)[:1]).values()
             return min((float(np.fmin.reduce(each.times)) for each in first), default=np.nan)
 
-        return self._once("began", read)
+        return self.once("began", read)
 
     def media(self) -> dict[tuple[str, str], list[Media]]:
         """By name and kind, each in step order."""
@@ -228,14 +262,18 @@ class StoredRun:
                 found.setdefault((event.name, event.kind), []).append(event)
             return found
 
-        return self._once("media", read)
+        return self.once("media", read)
 
     def hidden_values(self) -> int:
         """How many of another tool's values were logged again."""
         if self.stored.tool == RECORD or len(self.source.attempts) < 2:
             return 0
-        found = self.source.scalars(self.source.series())
-        return sum(int(gone.sum()) for _, _, gone in found if gone is not None)
+
+        def count() -> int:
+            found = self.source.scalars(self.source.series())
+            return sum(int(gone.sum()) for _, _, gone in found if gone is not None)
+
+        return self.once("hidden", count)
 
     def starts(self) -> dict[int, int]:
         """The iteration at which each attempt began, by its number, where that is known."""
@@ -259,12 +297,12 @@ class StoredRun:
             starts = self.starts()
             steps = [starts[e.number] for e in later if e.number in starts and e.start_iter != 0]
             found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in sorted(steps)}
-            if self.attempts and (parent := read_facts(self.folder, 0).get("parent")):
-                step = parent["step"]
-                found[step] = Mark(step, "fork", f"Forked from {parent['path']} at {step:,}")
+            if parent := self.parent:
+                step = parent.step
+                found[step] = Mark(step, "fork", f"Forked from {parent.path} at {step:,}")
             return list(found.values())
 
-        return self._once("marks", read)
+        return self.once("marks", read)
 
     def alerts(self) -> list[Mark]:
         def read() -> list[Mark]:
@@ -277,7 +315,7 @@ class StoredRun:
                 if event.content.encoded()
             ]
 
-        return self._once("alerts", read)
+        return self.once("alerts", read)
 
     def _parts(self, names: Collection[str]) -> list[tuple[Scalars, Scalars | None]]:
         """For each attempt, the values that stand and those that don't."""
@@ -293,7 +331,8 @@ class StoredRun:
             axis = as_curve(Series(series.axis, "last"), values) if values.size else None
         return as_curve(series, scalars, axis)
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, until the files change."""
         if key not in self._known:
             self._known[key] = make()
         return self._known[key]

@@ -42,7 +42,8 @@ def story(run: StoredRun, with_traceback: bool = True) -> list[str]:
     if last["stalled"] and run.status != "finished":
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last["stalled"]))
         command = f"writers logs {shlex.quote(str(run.folder))} --stacks"
-        lines = [f"It has logged nothing since {since}. To see where it hangs: {command}", *lines]
+        hang = f"It has logged nothing since {since}. To see where it hangs: {command}"
+        lines = [hang, *filter(None, [last["stalled_ranks"]]), *lines]
     if run.status == "finished" and last["exit_code"]:
         lines = [f"Its command went on, and exited with the code {last['exit_code']}.", *lines]
     lines = [*filter(None, [last["cause"]]), *lines, f"Command: {last['command']}"]

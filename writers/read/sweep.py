@@ -22,6 +22,13 @@ _OWN: dict[str, Callable[[StoredRun], Any]] = {
     "status": lambda run: run.status,
     "step": lambda run: MISSING if run.step is None else run.step,
     "tag": lambda run: ", ".join(run.labels.tags) or MISSING,
+    "parent": lambda run: run.parent.line[0] if run.parent else MISSING,
+    "forked_at": lambda run: run.parent.step if run.parent else MISSING,
+    "ancestor": lambda run: ", ".join(run.parent.line) if run.parent else MISSING,
+}
+_LISTS: dict[str, Callable[[StoredRun], Sequence[str]]] = {
+    "tag": lambda run: run.labels.tags,
+    "ancestor": lambda run: run.parent.line if run.parent else (),
 }
 
 
@@ -67,6 +74,7 @@ class Column(NamedTuple):
 
 
 TAG = Column("own", "tag")
+LINEAGE = Column("own", "parent"), Column("own", "forked_at")
 
 
 class Sweep:
@@ -78,7 +86,8 @@ class Sweep:
         """Of all runs. One run's `best` for a name counts for the others."""
         found: dict[str, Series] = {}
         for run in self.runs:
-            found |= {k: v for k, v in run.series.items() if v.best or k not in found}
+            own = run.series
+            found |= {k: v for k, v in own.items() if v.best or k not in found} if found else own
         return found
 
     @cached_property
@@ -91,7 +100,9 @@ class Sweep:
     def headlines(self) -> list[str]:
         """The main scores and losses. Of too many, those that most runs have."""
         folds = {name for run in self.runs for each in run.folds.values() for name in each}
-        main = names.headlines({k: v for k, v in self.series.items() if k not in folds})
+        main = names.headlines(
+            {k: v for k, v in self.series.items() if k not in folds} if folds else self.series
+        )
         if len(main) <= _MAX_HEADLINES:
             return main
         losses = [name for name in main if names.rank(self.series[name]) == names.Rank.LOSS]
@@ -119,8 +130,7 @@ class Sweep:
         metric, _, part = bare.rpartition(":")
         if part in ("last", "best") and metric in self.series:
             return Column(part, metric)
-        is_labelled = any(run.labels.tags for run in self.runs)
-        if name in _OWN and (name != "tag" or is_labelled or not self._fitting(name)):
+        if name in _OWN and (self._has(name) or not self._fitting(name)):
             return Column("own", name)
         if bare != name and bare in self.series and name not in self._every_key:
             return Column(metric_means, bare)
@@ -144,6 +154,10 @@ class Sweep:
             kind, known = ("metric", [*self.series]) if name != bare else ("config key", keys)
         raise QueryError(f"{name} is no {kind}. {_suggest(min(bare, key, key=len), known)}")
 
+    def _has(self, own: str) -> bool:
+        """If no run has a tag or a parent, the word may be a config's key."""
+        return own == "step" or any(_OWN[own](run) is not MISSING for run in self.runs)
+
     @cached_property
     def _every_key(self) -> dict[str, None]:
         return dict.fromkeys(key for run in self.runs for key in run.settings)
@@ -159,8 +173,8 @@ class Sweep:
                 raise QueryError(f"{condition!r} is not KEY=VALUE, nor the same with !=, < or >")
             column, relation, wanted = self.column(found[1]), found[2], found[3]
             values = [column.of(run) for run in runs]
-            if column == TAG:
-                runs = [run for run in runs if _has_a_tag(run, relation, wanted)]
+            if column.kind == "own" and column.name in _LISTS:
+                runs = [run for run in runs if _has_one(column.name, run, relation, wanted)]
             else:
                 runs = [r for r, v in zip(runs, values, strict=True) if _meets(v, relation, wanted)]
             if not runs:
@@ -204,10 +218,10 @@ class Sweep:
         return [found[key] for key in sorted(found)]
 
 
-def _has_a_tag(run: StoredRun, relation: str, wanted: str) -> bool:
+def _has_one(kind: str, run: StoredRun, relation: str, wanted: str) -> bool:
     if relation in _ORDERS:
-        raise QueryError(f"a tag takes = or !=, not {relation}")
-    return any(_meets(tag, "=", wanted) for tag in run.labels.tags) != (relation == "!=")
+        raise QueryError(f"{kind} takes = or !=, not {relation}")
+    return any(_meets(tag, "=", wanted) for tag in _LISTS[kind](run)) != (relation == "!=")
 
 
 def _meets(value: Any, relation: str, wanted: str) -> bool:

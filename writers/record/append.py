@@ -11,14 +11,16 @@ from typing import Any
 from writers.events.chunk import Chunk, Cut
 from writers.events.media.base import Media
 from writers.events.names import Series
-from writers.events.scalars import join
+from writers.events.scalars import join, remembered, share
 from writers.files import AppendFile
 from writers.record import batches, layout, stream
+from writers.record.blocks import BlockWriter
 from writers.record.index import Stretch
 from writers.record.journal import Frame, Journal
 from writers.record.media import MediaFiles
 
 _MAX_BATCH_BYTES = 4 << 20  # of chunks in memory
+_MAX_COMPARED = 4
 _MAX_STALE_BYTES = 1 << 20  # in the journal
 
 
@@ -35,7 +37,8 @@ class AttemptFile:
         self._media = MediaFiles(layout.record_folder(run), number)
         self._offsets, self._lasts = array("q"), array("q")  # of each batch, and its last chunk
         self._stretch: Stretch | None = Stretch(0)
-        self._decoder = batches.Decoder(layout.record_folder(run))
+        self._decoder = batches.Decoder(self._file.path)
+        self._blocks = BlockWriter()
 
     @property
     def size(self) -> int:
@@ -69,18 +72,22 @@ class AttemptFile:
         Their media must have been encoded. Those go first, so a batch names only whole ones.
         """
         events = [event for chunk in chunks for event in chunk.media]
-        batch, definitions = batches.encode_scalars(join([chunk.scalars() for chunk in chunks]))
         pairs = zip(events, self._media.add(events), strict=True)
+        self._file.prepare()
+        offset = self._file.size
+        split = self._blocks.split(join([chunk.scalars() for chunk in chunks]), offset)
+        batch, definitions = batches.encode_scalars(split.rest)
         details = self._details(chunks) | {
             "definitions": definitions,
             "media": [batches.describe_media(event) | place for event, place in pairs],
         }
-        self._file.prepare()
-        offset = self._file.size
-        self._file.append(stream.encode(batch, details, offset))
+        details |= {"blocks": split.blocks} if split.blocks else {}
+        self._file.append(data := stream.encode(batch, details, offset, split.metadata))
+        self._blocks.note(split)
         self._offsets.append(offset)
         self._lasts.append(chunks[-1].number)  # last: `offset_of` goes by its length
-        self._index(batch, details, range(offset, self._file.size))
+        sealed = stream.Sealed(data, offset, layout.VERSION)
+        self._index(batch, details | {"metadata": split.metadata}, sealed)
 
     def tidy_journal(self, needed: Sequence[Chunk]) -> None:
         """After an `append`. `needed` are the chunks that only the journal has."""
@@ -109,13 +116,17 @@ class AttemptFile:
         marks = [mark.as_data() for chunk in chunks for mark in chunk.marks]
         return details | {"marks": marks} if marks else details
 
-    def _index(self, batch: Any, details: dict[str, Any], span: range) -> None:
+    def _index(self, batch: Any, details: dict[str, Any], sealed: stream.Sealed) -> None:
         """A reader makes what the index lacks, so after any trouble this just stops."""
         stretch, self._stretch = self._stretch, None
-        if stretch and stretch.end == span.start:
+        if (
+            stretch
+            and stretch.end == sealed.offset
+            and self._file.size == sealed.offset + len(sealed.data)
+        ):
             with suppress(Exception):
-                chunk = self._decoder.chunk(batch, details | {"media": []})  # it keeps the entries
-                stretch.add(chunk, details, span)
+                chunk = self._decoder.chunk(batch, details | {"media": []}, with_blocks=False)
+                stretch.add(chunk, details, sealed)
                 if stretch.is_full():
                     stretch.write(self._file.path, layout.cache_folder(self.run))
                     stretch = stretch.following()
@@ -149,19 +160,27 @@ class AttemptFile:
 def groups(chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:
     """A batch or a frame has chunks that follow each other, and one definition for each name."""
     group: list[Chunk] = []
-    known: dict[str, Series] = {}
-    last: tuple[Series, ...] = ()
+    known: dict[int, tuple[Series, ...]] = {}
     nbytes = 0
     for chunk in chunks:
         series = chunk.scalars().series
-        is_redefined = series != last and any(known.get(s.name, s) != s for s in series)
+        is_redefined = id(series) not in known and not all(
+            _agree(e, series) for e in known.values()
+        )
         is_full = nbytes > _MAX_BATCH_BYTES
         if group and (is_redefined or is_full or chunk.number != group[-1].number + 1):
             yield group
-            group, known, last, nbytes = [], {}, (), 0
-        if series != last:
-            known.update((each.name, each) for each in series)
+            group, known, nbytes = [], {}, 0
+        known[id(series)] = series
+        if len(known) > _MAX_COMPARED:
+            known = {0: share(*known.values())[0]}
         group.append(chunk)
-        last, nbytes = series, nbytes + chunk.nbytes
+        nbytes += chunk.nbytes
     if group:
         yield group
+
+
+@remembered
+def _agree(one: tuple[Series, ...], other: tuple[Series, ...]) -> bool:
+    known = {each.name: each for each in min(one, other, key=len)}
+    return all(known.get(each.name, each) == each for each in max(other, one, key=len))

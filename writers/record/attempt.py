@@ -14,11 +14,13 @@ from writers.events.scalars import UNKNOWN, Scalars
 from writers.notices import Notices
 from writers.record import layout
 from writers.record.facts import has_ended, is_running, read_facts
+from writers.record.inherited import WHOLE, Share
 from writers.record.journal import frames_of, read_journal
 from writers.record.marks import ALL_STEPS, Mark, Span
 from writers.record.source import Extent, Outline, Place, Source, marks_worked_out
 
 if TYPE_CHECKING:
+    from writers.record.blocks import Sheet
     from writers.record.indexed import IndexedFile
 
 _TAIL_BYTES = 1 << 20
@@ -77,7 +79,8 @@ class RecordedAttempt:
         with self._lock:
             self._facts = facts = read_facts(self._run, self.number)  # first: the run may be live
             self.has_ended = bool(facts) and has_ended(facts)
-            self.size, self.only_scores = self._path.stat().st_size, bool(facts.get("only_scores"))
+            self._share, self.only_scores = Share.of(facts), bool(facts.get("only_scores"))
+            self.size = min(self._path.stat().st_size, self._share.size)
             self._head: dict[str, Any] | None = facts if "join" in facts else None
             self._outline: Outline | None = None
             self._marks: Sequence[Mark] | None = None
@@ -114,8 +117,8 @@ class RecordedAttempt:
     def marks(self) -> Sequence[Mark]:
         with self._lock:
             if self._marks is None:
-                if self.start_iter == 0:
-                    self._marks = []
+                if self.start_iter == 0 or "marks" in self._facts:
+                    self._marks = [*map(Mark.of, self._facts.get("marks", ()))]
                 elif self._read_head().get("version", layout.VERSION) < 3:
                     self._marks = marks_worked_out(self)
                 else:
@@ -124,7 +127,7 @@ class RecordedAttempt:
             return self._marks
 
     def chunks(self, start: Place = _START) -> Iterator[tuple[Chunk, Place]]:
-        return read_chunks(self._run, self.number, start, self._warn)
+        return read_chunks(self._run, self.number, start, self._warn, self._share)
 
     def outline(self) -> Outline:
         with self._lock:
@@ -133,10 +136,28 @@ class RecordedAttempt:
                 self._outline = Outline(self._indexed.series(), self._indexed.clocks())
             return self._outline
 
-    def extents(self) -> dict[str, Extent]:
+    def extents(self, with_blocks: bool = True) -> dict[str, Extent]:
         with self._lock:
             self.outline()
-            return self._indexed.extents()
+            return self._indexed.extents(with_blocks)
+
+    def sheets(self) -> list["Sheet"]:
+        with self._lock:
+            self.outline()
+            return self._indexed.sheets()
+
+    def bequeath(self, until: int) -> tuple[dict[str, Any], list[tuple[Path, int]]]:
+        """For a fork at an iteration: its facts, and the index's segments with their starts."""
+        with self._lock:
+            self.outline()
+            size, segments = self._indexed.share(until := min(until, self._share.until))
+        facts = {
+            **{key: self._read_head().get(key) for key in ("start_iter", "join")},
+            **{"version": self._read_head().get("version", layout.VERSION)},
+            **{"only_scores": self.only_scores, "by_steps": self.is_by_steps(), "size": size},
+            **{"share": [size, until], "marks": [each.as_data() for each in self.marks()]},
+        }
+        return facts, segments
 
     def place_of(self, name: str, step: int) -> tuple[Place, dict[str, Extent]]:
         """A place before the first value of a name from `step` on, and what comes before it."""
@@ -144,10 +165,16 @@ class RecordedAttempt:
             self.outline()
             return self._indexed.place_of(name, step)
 
-    def scalars(self, names: Collection[str], in_order: bool, steps: Span = ALL_STEPS) -> Scalars:
+    def scalars(
+        self,
+        names: Collection[str],
+        in_order: bool,
+        steps: Span = ALL_STEPS,
+        with_blocks: bool = True,
+    ) -> Scalars:
         with self._lock:
             self.outline()
-            return self._indexed.scalars(names, in_order, steps)
+            return self._indexed.scalars(names, in_order, steps, with_blocks)
 
     def media(self) -> list[Media]:
         with self._lock:
@@ -176,13 +203,14 @@ class RecordedAttempt:
         length = _TAIL_BYTES
         while length < 8 * max(self.size, _TAIL_BYTES):
             start, length = Place(max(self.size - length, 0)), 8 * length
-            yield [each for each, _ in read_chunks(self._run, self.number, start, lambda *_: None)]
+            found = read_chunks(self._run, self.number, start, lambda *_: None, self._share)
+            yield [each for each, _ in found]
 
     @cached_property
     def _indexed(self) -> "IndexedFile":
         from writers.record.indexed import IndexedFile  # pyarrow is slow to import
 
-        return IndexedFile(self._run, self.number, self._may_write, self._warn)
+        return IndexedFile(self._run, self.number, self._share, self._may_write, self._warn)
 
     def _read_head(self) -> dict[str, Any]:
         """The resume point and the label. Since version 3 the facts have them too."""
@@ -208,20 +236,29 @@ class RecordedAttempt:
 
 
 def read_chunks(
-    run: Path, number: int, start: Place, on_damage: Callable[[int, int], None]
+    run: Path,
+    number: int,
+    start: Place,
+    on_damage: Callable[[int, int], None],
+    share: Share = WHOLE,
 ) -> Iterator[tuple[Chunk, Place]]:
     """An attempt's batches and then its journal, each with the place after it."""
     from writers.record import batches, stream
 
     journal, path = read_journal(layout.journal_file(run, number)), layout.attempt_file(run, number)
-    decoder, place = batches.Decoder(path.parent), start
+    decoder, place = batches.Decoder(path), start
     with suppress(FileNotFoundError):
-        for sealed, batch, details in stream.decode(stream.scan(path, on_damage, start.offset)):
-            chunk = decoder.chunk(batch, details)
+        found = stream.scan(path, on_damage, start.offset, share.size)
+        for sealed, batch, details in stream.decode(found):
+            try:
+                chunk = decoder.chunk(batch, details)
+            except layout.RecordError:
+                on_damage(sealed.offset, sealed.offset + len(sealed.data))
+                continue
             end = chunk.number + len(chunk.cuts) if "first" in details else 0
             wanted, place = place.chunk, Place(sealed.offset + len(sealed.data), end)
             if end > wanted or not end:
-                yield chunk.from_number(wanted if end else 0), place
+                yield share.part_of(chunk.from_number(wanted if end else 0)), place
             else:
                 place = place._replace(chunk=wanted)
     for scalars, details in frames_of(journal):
@@ -229,4 +266,7 @@ def read_chunks(
         if (end := chunk.number + len(chunk.cuts)) > place.chunk:
             if details["lacks_media"] and is_running(read_facts(run, number)):
                 return  # the whole chunk is about to come
-            yield chunk.from_number(place.chunk), (place := place._replace(chunk=end))
+            yield (
+                share.part_of(chunk.from_number(place.chunk)),
+                (place := place._replace(chunk=end)),
+            )

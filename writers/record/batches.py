@@ -1,7 +1,6 @@
 """A chunk as an Arrow batch with details, and back."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -16,13 +15,14 @@ from writers.events.entries import read
 from writers.events.media.base import Info, Media
 from writers.events.names import Series
 from writers.events.scalars import UNKNOWN, Scalars
+from writers.record.blocks import Layouts, restored
+from writers.record.definitions import definition_of, described, series_of
 from writers.record.marks import Mark
 from writers.record.media import StoredContent
 from writers.record.stream import SCHEMA
 
 _DTYPES = (np.int32, np.int64, np.float64, np.int64, np.float64, np.float64, np.int64)
 _REASONS: tuple[Reason, ...] = ("write", "close", "checkpoint", "size", "time")
-_DEFAULTS = {"reduce": "median", "axis": None, "sub_run": False, "best": None}
 
 
 def encode_scalars(scalars: Scalars) -> tuple[pa.RecordBatch, list[Any]]:
@@ -40,22 +40,8 @@ def encode_scalars(scalars: Scalars) -> tuple[pa.RecordBatch, list[Any]]:
     data = (scalars.steps, scalars.values, milliseconds, scalars.weights, scalars.xs)
     arrays = [_wrap(part, kind) for part, kind in zip(data, SCHEMA.types[1:], strict=False)]
     iterations = _wrap(scalars.iterations, pa.int64(), scalars.iterations != UNKNOWN)
-    groups = defaultdict(list)
-    for place, series in enumerate(ordered):
-        groups[series.reduce, series.axis, series.sub_run, series.best].append(place)
-    described = [[_unusual(*fields), group] for fields, group in groups.items()]
     batch = pa.RecordBatch.from_arrays([names, *arrays, iterations], schema=SCHEMA)
-    return batch, [pair for pair in described if pair[0]]
-
-
-def definition_of(series: Series) -> dict[str, Any]:
-    """The fields that the record keeps, less those that are default."""
-    return _unusual(series.reduce, series.axis, series.sub_run, series.best)
-
-
-def _unusual(*fields: Any) -> dict[str, Any]:
-    pairs = zip(_DEFAULTS.items(), fields, strict=True)
-    return {key: value for (key, default), value in pairs if value != default}
+    return batch, described(ordered)
 
 
 def _wrap(values: np.ndarray, kind: pa.DataType, is_valid: np.ndarray | None = None) -> pa.Array:
@@ -104,7 +90,7 @@ def describe_media(event: Media) -> dict[str, Any]:
         "x": x if math.isfinite(x) else None,
         "kind": event.kind,
         "info": event.info,
-        "definition": _unusual("median", event.axis, event.sub_run, None),
+        "definition": definition_of(Series("", axis=event.axis, sub_run=event.sub_run)),
     }
 
 
@@ -127,13 +113,16 @@ def stored_chunk(scalars: Scalars, media: list[Media], details: dict[str, Any]) 
 class Decoder:
     """Turns the batches of one attempt into chunks, in their order."""
 
-    def __init__(self, folder: Path, last_iteration: int | None = None) -> None:
-        self._folder = folder
+    def __init__(self, path: Path, last_iteration: int | None = None) -> None:
+        self._folder, self._layouts = path.parent, Layouts(path)
         self._key: tuple[Any, ...] = ()
         self._series: tuple[Series, ...] = ()
         self._last_iteration = last_iteration
 
-    def chunk(self, batch: pa.RecordBatch, details: dict[str, Any]) -> Chunk:
+    def chunk(
+        self, batch: pa.RecordBatch, details: dict[str, Any], with_blocks: bool = True
+    ) -> Chunk:
+        """Raises `RecordError` if the names of a block are lost."""
         names, size = batch.column(0), batch.num_rows
         ids, steps, values, milliseconds, weights, xs, *rest = [
             np.frombuffer(array.buffers()[1] if size else b"", dtype, size)
@@ -149,18 +138,14 @@ class Decoder:
             )
         series = self._series_of(names.dictionary, details["definitions"])
         scalars = Scalars(series, ids, values, steps, iterations, milliseconds / 1000, weights, xs)
+        if with_blocks and "blocks" in details:
+            scalars = restored(scalars, details, self._layouts)
         return stored_chunk(scalars, [stored_media(self._folder, e) for e in entries], details)
 
     def _series_of(self, names: pa.Array, definitions: list[Any]) -> tuple[Series, ...]:
         _, offsets, text = names.buffers()
         if self._key != (key := (bytes(offsets or b""), bytes(text or b""), definitions)):
-            known = [({k: v for k, v in f.items() if k in _DEFAULTS}, p) for f, p in definitions]
-            fields = {place: each for each, places in known for place in places}
-            self._key = key
-            self._series = tuple(
-                Series(name, order=place, **fields.get(place, {}))
-                for place, name in enumerate(names.to_pylist())
-            )
+            self._key, self._series = key, series_of(names.to_pylist(), definitions)
         return self._series
 
     def _upgrade(self, steps: np.ndarray, details: dict[str, Any]) -> np.ndarray:

@@ -159,12 +159,6 @@ def loss_file(run: Path, number: int) -> Path:
     return layout.facts_file(run, number).with_suffix(".lost")
 
 
-def note_inherited(run: Path, parent: Path, step: int) -> None:
-    """The facts of a first attempt that is a copy of another run's history."""
-    facts = {"inherited": True, "parent": {"path": str(parent), "step": step}}
-    layout.facts_file(run, 0).write_text(json.dumps(facts))
-
-
 def read_facts(run: Path, number: int) -> dict[str, Any]:
     """Empty for an attempt of version 1, and where the file can't be read."""
     try:

@@ -1,12 +1,13 @@
 """An attempt's events again, sorted by name, so that one name is read without the others.
 
 This is derived data: one segment for each stretch of the attempt's file. The writer makes segments
-as it goes, and a reader makes any that is missing, damaged or of another file.
+as it goes, and a reader makes any that is missing, damaged or of another file. Of blocks, a segment
+has only where they are.
 """
 
 import json
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -22,13 +23,18 @@ from writers.events.media.overlays import layers_of
 from writers.events.names import Series
 from writers.events.scalars import NO_SCALARS, Scalars, join, runs
 from writers.files import fingerprint, replacing
-from writers.record.batches import definition_of
+from writers.record import blocks
+from writers.record.blocks import Block
+from writers.record.definitions import definition_of
+from writers.record.inherited import WHOLE, Share
 from writers.record.source import NO_EXTENT, Extent
+from writers.record.stream import Sealed
 
 SEGMENT_VALUES, SEGMENT_BATCHES = 1 << 16, 512  # a segment ends at whichever comes first
 UNSOUND = (OSError, ValueError, LookupError, TypeError, pa.ArrowException)
 
 _VALUES_A_NAME, _MAX_VALUES = 32, 1 << 19  # with many names, a segment is larger
+_MAX_BLOCK_VALUES = 1 << 22
 _WORTH_A_SEGMENT = 1 / 16  # of a full one, at the close
 _CODEC = pa.Codec("zstd", 1)
 
@@ -50,18 +56,40 @@ class Stretch:
     ) -> None:
         self.start = self.end = start
         self.first_row, self.iteration = first_row, iteration
-        self.count = self.batches = 0
+        self.count = self.batches = 0  # of all rows, with those of blocks
+        self.blocks: list[Block] = []
+        self.layouts: list[tuple[Block, Extent]] = []  # for each block: its names, and their extent
         self.next_chunk = next_chunk
         self.marks: list[dict[str, Any]] = []
         self.media: list[dict[str, Any]] = []
         self.damage: list[tuple[int, int]] = []
         self._parts: list[Scalars] = []
-        self._names = 0
+        self._places = [np.empty(0, np.int64)]
+        self._block_clocks: list[int] = []
+        self._names = self._size = 0
 
-    def add(self, chunk: Chunk, details: dict[str, Any], span: range) -> None:
-        """`span` is where the batch is in the file. An image's layers stay there."""
-        self._parts.append(scalars := chunk.scalars())
-        self.count, self.batches = self.count + scalars.size, self.batches + 1
+    def add(
+        self, chunk: Chunk, details: dict[str, Any], sealed: Sealed, share: Share = WHOLE
+    ) -> None:
+        """The chunk is without the batch's blocks. An image's layers stay in the file."""
+        scalars, own, first = (
+            chunk.scalars(),
+            details.get("blocks", ()),
+            self.first_row + self.count,
+        )
+        span = range(sealed.offset, sealed.offset + len(sealed.data))
+        places = first + blocks.other_rows(own, scalars.size)
+        self.count += scalars.size + blocks.count_values(own)
+        if share != WHOLE:
+            is_kept = scalars.clocks() < share.until
+            scalars, places = scalars.take(is_kept), places[is_kept]
+        self._parts.append(scalars)
+        self._places.append(places)
+        self._size, self.batches = self._size + scalars.size, self.batches + 1
+        if own:
+            at = span.start + sealed.data.find(details["metadata"][blocks.TILES][:4096])
+            for block in own:
+                self._add_block(block | {"at": at + block["at"], "first_row": first}, share.until)
         self._names = max(self._names, len(scalars.series))
         self.end, self.iteration = span.stop, chunk.iteration
         self.next_chunk = chunk.number + len(chunk.cuts)
@@ -71,13 +99,30 @@ class Stretch:
             if layers_of(entry["info"])
             else entry
             for place, entry in enumerate(details["media"])
+            if share.has("", entry["step"], entry["iteration"])
         ]
+
+    def _add_block(self, block: Block, until: int) -> None:
+        puts = [(step, step if when is None else when) for _, step, when, *_ in block["puts"]]
+        if kept := [put for put in puts if put[1] < until]:
+            steps, clocks = zip(*kept, strict=True)
+            self.blocks.append(block)
+            self.layouts.append((block, Extent(len(steps), min(steps), max(steps))))
+            self._block_clocks += [min(clocks), max(clocks)]
 
     def is_full(self, has_ended: bool = False) -> bool:
         share = _WORTH_A_SEGMENT if has_ended else 1
         values = min(max(SEGMENT_VALUES, _VALUES_A_NAME * self._names), _MAX_VALUES)
-        size = self.count + 4 * len(self.media)
-        return size >= share * values or self.batches >= share * SEGMENT_BATCHES
+        size = self._size + 4 * len(self.media)
+        are_many = (
+            self.batches >= share * SEGMENT_BATCHES or self.count >= share * _MAX_BLOCK_VALUES
+        )
+        return size >= share * values or are_many
+
+    def places(self) -> np.ndarray:
+        """Of its `scalars`, among all of the attempt's values."""
+        self._places = [np.concatenate(self._places)]
+        return self._places[0]
 
     def scalars(self) -> Scalars:
         self._parts = [join(self._parts)]
@@ -88,6 +133,7 @@ class Stretch:
         clocks = self.scalars().clocks()
         found = [int(clocks.min()), int(clocks.max())] if clocks.size else []
         found += [e["step"] if e["iteration"] is None else e["iteration"] for e in self.media]
+        found += self._block_clocks
         return [min(found), max(found)] if found else []
 
     def following(self) -> "Stretch":
@@ -105,10 +151,13 @@ class Stretch:
             return offset - len(blob), len(blob), google_crc32c.value(blob)
 
         definitions, entries = {}, []
-        for series, data, numbers in _by_name(self.scalars(), self.first_row):
+        for series, data, numbers in _by_name(self.scalars(), self.places()):
             definitions[series.name] = definition_of(series)
             entries.append(_ENTRY.pack(*place(data), *numbers))
-        media = json.dumps(self.media).encode()
+        lists = {
+            "media": json.dumps(self.media).encode(),
+            "blocks": json.dumps(self.blocks).encode(),
+        }
         with open(source, "rb") as file:
             mark = fingerprint(file, self.end)
         header = {
@@ -116,12 +165,25 @@ class Stretch:
             **{"rows": self.first_row + self.count, "clocks": self.clocks()},
             "damage": self.damage,
             "next_chunk": self.next_chunk,
-            "media": [*place(media), len(media)] if self.media else None,
+            **{key: [*place(text), len(text)] for key, text in lists.items() if text != b"[]"},
+            "layouts": [
+                [{key: block[key] for key in ("names", "names_in")}, [*extent]]
+                for block, extent in by_layout(self.layouts)
+            ],
         }
         head = b"\n".join([orjson.dumps(header), orjson.dumps(definitions), b"".join(entries)])
         folder.mkdir(exist_ok=True)
         with replacing(segment_path(source, folder, self.start), durable=False) as out:
             out.write(b"".join([b"%d %d\n" % (google_crc32c.value(head), len(head)), head, *blobs]))
+
+
+def by_layout(found: Iterable[tuple[Block, Extent]]) -> list[tuple[Block, Extent]]:
+    """One pair for each layout, that which was used last at the end."""
+    merged: dict[int, tuple[Block, Extent]] = {}
+    for block, extent in found:
+        _, before = merged.pop(block["names"][0], (None, NO_EXTENT))
+        merged[block["names"][0]] = block, before | extent
+    return [*merged.values()]
 
 
 @lru_cache(maxsize=16)
@@ -142,7 +204,8 @@ class Segment:
         header = orjson.loads(line)
         if header["source"] != fingerprint(source, header["end"]):
             raise ValueError("the index is of another file")
-        self.path, self._media = path, header["media"]
+        self.path, self._lists = path, {key: header.get(key) for key in ("media", "blocks")}
+        self.layouts = [(block, Extent(*extent)) for block, extent in header.get("layouts", ())]
         self.series, self._places = _names_in(names)
         self.marks, self.clocks, self.damage = header["marks"], header["clocks"], header["damage"]
         self._next = header["end"], header["rows"], header["iteration"], header["next_chunk"]
@@ -180,11 +243,12 @@ class Segment:
                     else:
                         words.view(np.float64)[:] = stored
 
-    def media(self) -> list[dict[str, Any]]:
-        if not self._media:
+    def entries(self, kind: str) -> list[dict[str, Any]]:
+        """Of its ``media`` or its ``blocks``."""
+        if not (place := self._lists[kind]):
             return []
         with open(self.path, "rb") as file:
-            return json.loads(self._blob(file, *self._media).to_pybytes())
+            return json.loads(self._blob(file, *place).to_pybytes())
 
     def _blob(self, file: IO[bytes], offset: int, size: int, checksum: int, length: int) -> Any:
         file.seek(self._body + offset)
@@ -206,29 +270,26 @@ def empty_matrix(values: int) -> np.ndarray:
 
 
 def to_scalars(
-    series: list[Series], counts: list[int], matrix: np.ndarray, in_order: bool
-) -> Scalars:
-    """Of names' matrices, side by side. `in_order` mixes the names again, as they were put."""
+    series: list[Series], counts: list[int], matrix: np.ndarray
+) -> tuple[Scalars, np.ndarray]:
+    """Of names' matrices, side by side. With each value's place among all of the attempt's."""
     if not series:
-        return NO_SCALARS
+        return NO_SCALARS, matrix[_PLACE]
     ids = np.repeat(np.arange(len(series), dtype=np.int32), counts)
-    if in_order and len(series) > 1:
-        order = np.argsort(matrix[_PLACE], kind="stable")
-        ids, matrix = ids[order], matrix.take(order, axis=1)
     values, weights, xs = matrix[_VALUE:].view(np.float64)
     steps, times = matrix[_STEP], matrix[_TIME] / 1000
-    return Scalars(tuple(series), ids, values, steps, steps - matrix[_LAG], times, weights, xs)
+    scalars = Scalars(tuple(series), ids, values, steps, steps - matrix[_LAG], times, weights, xs)
+    return scalars, matrix[_PLACE]
 
 
-def _by_name(scalars: Scalars, first_row: int) -> Iterator[tuple[Series, bytes, list[int]]]:
+def _by_name(scalars: Scalars, places: np.ndarray) -> Iterator[tuple[Series, bytes, list[int]]]:
     """In the order of their first puts: each name, its rows, and the rest of its entry."""
     if not scalars.size:
         return
-    is_few = len(scalars.series) < 1 << 16  # NumPy sorts short integers in linear time
-    order = np.argsort(scalars.ids.astype(np.uint16) if is_few else scalars.ids, kind="stable")
+    order = scalars.order_by_series()
     starts, steps = runs(scalars.ids[order]), scalars.steps[order]
     times = np.rint(scalars.times[order] * 1000).astype(np.int64)
-    counters = [order + first_row, steps, steps - scalars.iterations[order], times]
+    counters = [places[order], steps, steps - scalars.iterations[order], times]
     floats = [each[order] for each in (scalars.values, scalars.weights, scalars.xs)]
     rows, widths = zip(
         *[_differences(each, starts) for each in counters],

@@ -3,10 +3,10 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -18,7 +18,9 @@ from writers.events.names import Series
 from writers.events.scalars import Scalars, join
 from writers.files import fingerprint
 from writers.record import batches, index, layout, stream
+from writers.record.blocks import Block, Layout, Layouts, Sheet
 from writers.record.index import Segment, Stretch
+from writers.record.inherited import Share
 from writers.record.journal import frames_of, read_journal
 from writers.record.marks import ALL_STEPS, LAST, Mark, Span
 from writers.record.media import scratch
@@ -35,8 +37,14 @@ class IndexedFile:
     """
 
     def __init__(
-        self, run: Path, number: int, may_write: bool, on_damage: Callable[[int, int], None]
+        self,
+        run: Path,
+        number: int,
+        share: Share,
+        may_write: bool,
+        on_damage: Callable[[int, int], None],
     ) -> None:
+        self._share = share
         self._path, self._cache = layout.attempt_file(run, number), layout.cache_folder(run)
         self._journal_path = layout.journal_file(run, number)
         self._may_write, self._on_damage = may_write, on_damage
@@ -55,7 +63,9 @@ class IndexedFile:
         self._newest: Scalars | None = None  # of the tail and the journal
         # Of a live attempt, for each name that was asked for: how many segments, and their values.
         self._kept: dict[str, tuple[int, np.ndarray]] = {}
-        self._media: tuple[int, list[dict[str, Any]]] = (0, [])
+        self._listed: dict[str, tuple[int, list[dict[str, Any]]]] = {}  # likewise, by their kind
+        self._layouts = Layouts(self._path)
+        self._sheets: list[Sheet] | None = None
         self._events: list[Media] = []  # made of the first of those, and of the tail's
 
     def update(self, has_ended: bool = False) -> None:
@@ -67,7 +77,8 @@ class IndexedFile:
         chunks = [batches.stored_chunk(each, [], details) for each, details in frames_of(journal)]
         first = self._tail.next_chunk
         self._journal = [c.from_number(first) for c in chunks if c.number + len(c.cuts) > first]
-        self._newest = None
+        self._journal = [*map(self._share.part_of, self._journal)]
+        self._newest = self._sheets = None
 
     def _update(self, has_ended: bool) -> None:
         status = os.stat(self._path)
@@ -77,7 +88,7 @@ class IndexedFile:
             if self._mark != fingerprint(file, self._tail.end):
                 self._forget()
             self._is_live = self._seen is not None
-            while self._tail.end < status.st_size and (
+            while self._tail.end < min(status.st_size, self._share.size) and (
                 self._adopt(file, self._cache) or self._scan(file)
             ):
                 pass
@@ -96,7 +107,50 @@ class IndexedFile:
         return list({mark.time: mark for mark in found}.values())  # a frame may overlap a batch
 
     def series(self) -> dict[str, Series]:
-        return self._series | {each.name: each for each in self._unindexed().compact().series}
+        found = self._series | {each.name: each for each in self._unindexed().compact().series}
+        for each, _ in self._in_blocks([*self._segments, self._tail]):
+            found |= each.by_name
+        return found
+
+    def _in_blocks(self, parts: Sequence[Any]) -> Iterator[tuple[Layout, Extent]]:
+        """The layouts of some segments, or of the tail, each with the extent of its names."""
+        for block, extent in index.by_layout(pair for each in parts for pair in each.layouts):
+            if found := self._layout_of(block):
+                yield found, extent
+
+    def _layout_of(self, block: Block) -> Layout | None:
+        try:
+            return self._layouts.of(block)
+        except layout.RecordError:
+            self._on_damage(min(block["names_in"]), max(block["names_in"]) + 1)
+            return None
+
+    def sheets(self) -> list[Sheet]:
+        if self._sheets is None:
+            groups = defaultdict(list)
+            for block in [*self._entries("blocks"), *self._tail.blocks]:
+                groups[block["names"][0]].append(block)
+            self._sheets = [
+                Sheet(self._path, found, own, self._share.until, self._on_damage)
+                for own in groups.values()
+                if (found := self._layout_of(own[-1]))
+            ]
+        return self._sheets
+
+    def share(self, until: int) -> tuple[int, list[tuple[Path, int]]]:
+        """How many bytes hold all that was put before an iteration.
+
+        Also the segments that have nothing else, and so serve a fork too, each with its start.
+        """
+        size, start, whole = 0, 0, list[tuple[Path, int]]()
+        for place, segment in enumerate(self._segments):
+            clocks, end = segment.clocks, segment.following().start
+            size = end if clocks and clocks[0] < until else size
+            if len(whole) == place and clocks and clocks[1] < until:
+                whole.append((segment.path, start))
+            start = end
+        is_needed = self._tail.clocks() and self._tail.clocks()[0] < until
+        return self._tail.end if is_needed else size, whole
 
     def clocks(self) -> list[int]:
         found = [clock for each in self._segments for clock in each.clocks] + self._tail.clocks()
@@ -104,43 +158,82 @@ class IndexedFile:
             found += [int(clocks.min()), int(clocks.max())]
         return [min(found), max(found)] if found else []
 
-    def extents(self) -> dict[str, Extent]:
+    def extents(self, with_blocks: bool) -> dict[str, Extent]:
         found = _extents(self._segments)
         for name, extent in extents_of(self._unindexed()).items():
             found[name] = found.get(name, NO_EXTENT) | extent
+        return self._with_blocks(found, [*self._segments, self._tail]) if with_blocks else found
+
+    def _with_blocks(self, found: dict[str, Extent], parts: Sequence[Any]) -> dict[str, Extent]:
+        for each, extent in self._in_blocks(parts):
+            both = {name: found[name] | extent for name in each.by_name.keys() & found.keys()}
+            found |= dict.fromkeys(each.by_name, extent) | both
         return found
 
     def place_of(self, name: str, step: int) -> tuple[Place, dict[str, Extent]]:
-        before = list(takewhile(lambda each: not each.reaches(name, step, LAST), self._segments))
-        return Place(before[-1].following().start if before else 0), _extents(before)
+        def is_before(segment: Segment) -> bool:
+            ends = [e.highest for own, e in self._in_blocks([segment]) if name in own.by_name]
+            return not segment.reaches(name, step, LAST) and all(end < step for end in ends)
 
-    def scalars(self, names: Collection[str], in_order: bool, steps: Span) -> Scalars:
+        before = list(takewhile(is_before, self._segments))
+        start = before[-1].following().start if before else 0
+        return Place(start), self._with_blocks(_extents(before), before)
+
+    def scalars(
+        self, names: Collection[str], in_order: bool, steps: Span, with_blocks: bool
+    ) -> Scalars:
         indexed = [name for name in names if name in self._series]
         tail = self._unindexed()
         try:
             counts, matrix = self._matrix(indexed, steps)
         except _Unsound:
-            return self.scalars(names, in_order, steps)
-        series = [self._series[name] for name in indexed]
-        stored = index.to_scalars(series, counts, matrix, in_order)
-        if not tail.size:
-            return stored
-        return join([stored, tail.take(tail.rows_of(lambda each: each.name in names)).compact()])
+            return self.scalars(names, in_order, steps, with_blocks)
+        stored, places = index.to_scalars([self._series[name] for name in indexed], counts, matrix)
+        wide = self._of_blocks(names, steps) if with_blocks else []
+        if in_order and len(indexed) > 1 and not wide:
+            stored = stored.take(np.argsort(places, kind="stable"))
+        rows = np.flatnonzero(tail.rows_of(lambda each: each.name in names))
+        if not wide:
+            return join([stored, tail.take(rows).compact()]) if rows.size else stored
+        later = np.append(self._tail.places(), np.full(tail.size, LAST))[rows]
+        parts = [(stored, places), *wide, (tail.take(rows).compact(), later)]
+        found = join([each for each, _ in parts])
+        if not in_order and sum(bool(each.size) for each, _ in parts) < 2:
+            return found
+        return found.take(np.argsort(np.concatenate([e for _, e in parts]), kind="stable"))
+
+    def _of_blocks(self, names: Collection[str], steps: Span) -> list[tuple[Scalars, np.ndarray]]:
+        layouts = self._in_blocks([*self._segments, self._tail])
+        columns = {each: found for each, _ in layouts if (found := each.columns_of(names)).size}
+        parts = []
+        for sheet in [each for each in self.sheets() if each.layout in columns] if columns else ():
+            is_wanted = (
+                sheet.is_kept & (sheet.puts.steps >= steps[0]) & (sheet.puts.steps <= steps[1])
+            )
+            parts.append(sheet.scalars(is_wanted, columns[sheet.layout]))
+        return parts
+
+    def _entries(self, kind: str) -> list[dict[str, Any]]:
+        """Those of the segments' ``media`` or ``blocks``."""
+        count, entries = self._listed.get(kind, (0, []))
+        try:
+            read = [self._read(e, partial(e.entries, kind)) for e in self._segments[count:]]
+        except _Unsound:
+            return self._entries(kind)
+        entries = [*entries, *chain(*read)] if read else entries
+        self._listed[kind] = len(self._segments), entries
+        return entries
 
     def media(self) -> list[Media]:
-        count, entries = self._media
-        try:
-            for segment in self._segments[count:]:
-                entries = entries + self._read(segment, segment.media)
-        except _Unsound:
-            return self.media()
-        self._media = len(self._segments), entries
+        entries = self._entries("media")
         folder = self._path.parent
         self._events += [
             batches.stored_media(folder, entry, partial(self._info, entry))
             for entry in [*entries, *self._tail.media][len(self._events) :]
         ]
-        return list(self._events)
+        return [
+            each for each in self._events if self._share.has(each.kind, each.step, each.iteration)
+        ]
 
     def _info(self, entry: dict[str, Any]) -> dict[str, Any]:
         if entry["info"] is not None:
@@ -203,11 +296,12 @@ class IndexedFile:
             damage.append((start, end))
             self._on_damage(start, end)
 
-        decoder = batches.Decoder(self._path.parent, self._tail.iteration)
-        for sealed, batch, details in stream.decode(stream.scan(self._path, note, self._tail.end)):
-            span = range(sealed.offset, sealed.offset + len(sealed.data))
-            self._tail.damage += [each for each in damage if each[1] == span.start]
-            self._tail.add(decoder.chunk(batch, details), details, span)
+        decoder = batches.Decoder(self._path, self._tail.iteration)
+        found = stream.scan(self._path, note, self._tail.end, self._share.size)
+        for sealed, batch, details in stream.decode(found):
+            self._tail.damage += [each for each in damage if each[1] == sealed.offset]
+            chunk = decoder.chunk(batch, details, with_blocks=False)
+            self._tail.add(chunk, details, sealed, self._share)
             if self._has_room and self._tail.is_full():
                 self._store_the_tail(file)
                 return True

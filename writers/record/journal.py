@@ -21,7 +21,7 @@ Frame = tuple[Scalars, dict[str, Any]]  # with the details that a batch would ha
 
 _HEAD = struct.Struct("<II")  # the size of the rest of the frame, and its CRC-32C
 _DTYPES = ("<i4", "<f8", "<i8", "<i8", "<f8", "<f8", "<f8")
-_FIELDS = ("name", "reduce", "axis", "sub_run", "order", "best")
+_FIELDS = ("name", "reduce", "axis", "sub_run", "order", "best", "family", "dashboards")
 
 
 class Journal:
@@ -82,7 +82,7 @@ def frames_of(data: bytes) -> Iterator[Frame]:
             return
         text, _, rest = body.partition(b"\n")
         if "series" in (details := json.loads(text)):
-            series = tuple(Series(**dict(zip(_FIELDS, e, strict=True))) for e in details["series"])
+            series = tuple(Series(**dict(zip(_FIELDS, e, strict=False))) for e in details["series"])
         count, start, columns = len(rest) // 52, 0, []
         for dtype in _DTYPES:
             columns.append(np.frombuffer(rest, dtype, count, start))

@@ -1,13 +1,15 @@
 """Marks: what an attempt hides of the attempts before it. The page on the format has the rules."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from writers.events.media.base import Media
-from writers.events.scalars import UNKNOWN, Scalars
+from writers.events.names import Series
+from writers.events.scalars import UNKNOWN, Scalars, remembered
 
 Key = tuple[str, str]  # a raw name and its kind
 Span = tuple[int, int]  # of steps, with both ends
@@ -58,29 +60,30 @@ class Mark:
         is_shielded = hidden if point is None else (iterations < point) & (iterations != UNKNOWN)
         if is_shielded.all():
             return hidden
-        keys = [(series.name, "scalar") for series in scalars.series]
-        spans = [self.spans.get(key, ()) for key in keys]
-        low, high = np.array([each[0] if each else (LAST, -LAST) for each in spans]).T
+        low, high, again, several = _spans_of(self, scalars.series)
         hidden = (steps >= low[scalars.ids]) & (steps <= high[scalars.ids])
-        for place in [place for place, each in enumerate(spans) if len(each) > 1]:
-            rows, (firsts, lasts) = scalars.ids == place, np.sort(np.array(spans[place]).T)
+        for spans, is_theirs in several:
+            rows, (firsts, lasts) = is_theirs[scalars.ids], np.sort(np.array(spans).T)
             begun = np.searchsorted(firsts, steps[rows], "right")
             hidden[rows] = begun > np.searchsorted(lasts, steps[rows])
         if point is None:
             return hidden
         hidden |= (iterations > point) & (steps > point) & self.trains
-        again = np.array([key in self.again for key in keys], bool)[scalars.ids]
-        return np.where((iterations == point) & (steps == point), again, hidden & ~is_shielded)
+        is_at_the_point = (iterations == point) & (steps == point)
+        return np.where(is_at_the_point, again[scalars.ids], hidden & ~is_shielded)
 
-    def renamed(self, show: Callable[..., str | None], joined: Iterable[Key] = ()) -> "Mark":
+    def renamed(
+        self, show: Callable[..., str | None], joined: Iterable[Key], unshown: Container[Key]
+    ) -> "Mark":
         """With one back end's names for keys. `joined` are the names that joiners have put.
 
         It may hide too much of those, which the record then gives the back end again.
         """
-        spans = {show(*key): list(each) for key, each in self.spans.items()}
-        for key in joined if self.retrained else ():
+        spans = {show(*key): list(each) for key, each in self.spans.items() if key not in unshown}
+        for key in [each for each in joined if each not in unshown] if self.retrained else ():
             spans.setdefault(show(*key), []).append((self.retrained[0] - 1, LAST))  # type: ignore[index]
-        return replace(self, spans=spans, again=frozenset(show(*key) for key in self.again))
+        again = frozenset(show(*key) for key in self.again if key not in unshown)
+        return replace(self, spans=spans, again=again)
 
     def as_data(self) -> dict[str, Any]:
         spans = [[*key, *span] for key, each in self.spans.items() for span in each]
@@ -94,6 +97,22 @@ class Mark:
         again = frozenset(map(tuple, data["again"]))
         retrained: Any = data["retrained"] and tuple(data["retrained"])
         return cls(spans, data["point"], again, data["trains"], retrained, data["time"])
+
+
+@remembered
+def _spans_of(mark: Mark, series: tuple[Series, ...]) -> tuple[Any, ...]:
+    """For each series: its first span's ends, and whether it is in `again`.
+
+    Then each list of several spans, with the series that have it.
+    """
+    keys = [(each.name, "scalar") for each in series]
+    spans = [mark.spans.get(key, ()) for key in keys]
+    low, high = np.array([each[0] if each else (LAST, -LAST) for each in spans]).reshape(-1, 2).T
+    several: dict[tuple[Span, ...], np.ndarray] = defaultdict(lambda: np.zeros(len(keys), bool))
+    for place, each in enumerate(spans):
+        if len(each) > 1:
+            several[tuple(each)][place] = True
+    return low, high, np.array([key in mark.again for key in keys], bool), [*several.items()]
 
 
 def merged(marks: Sequence[Mark]) -> list[Mark]:
@@ -129,6 +148,15 @@ class Hidden:
             is_covered = self._is_retrained(mark, scalars.steps) | by_name
             hidden |= is_covered & (scalars.times < mark.time)
         return hidden
+
+    def alike(self, series: Sequence[Series]) -> list[np.ndarray]:
+        """The places of these series, in groups whose members are hidden at the same puts."""
+        groups = defaultdict(list)
+        marks = [*self.marks, *self.trainers]
+        for place, each in enumerate(series):
+            key = each.name, "scalar"
+            groups[tuple([(*m.spans.get(key, ()), key in m.again) for m in marks])].append(place)
+        return [*map(np.array, groups.values())]
 
     def has(self, event: Media) -> bool:
         place = (event.name, event.kind), event.step, event.iteration

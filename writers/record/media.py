@@ -99,9 +99,14 @@ class StoredContent(Content):
                 return self._read(), self._info()
         return self._read(), self._info()
 
+    @property
+    def path(self) -> Path:
+        """Of its own file, or of its pack."""
+        return self._record / "media" / Path(self._entry.get("pack", [self._file_name])[0]).name
+
     def _read(self) -> bytes:
-        name, offset, size = self._entry.get("pack") or (self._file_name, 0, -1)
-        with open(self._record / "media" / Path(name).name, "rb") as file:
+        _, offset, size = self._entry.get("pack") or (None, 0, -1)
+        with open(self.path, "rb") as file:
             file.seek(offset)
             data = file.read(size)
         if google_crc32c.value(data) != self._entry["crc32c"]:

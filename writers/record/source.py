@@ -139,7 +139,10 @@ class Source:
 
     def series(self) -> dict[str, Series]:
         """Every scalar's name, with its latest definition."""
-        return {k: v for each in self.attempts for k, v in each.outline().series.items()}
+        found: dict[str, Series] = {}
+        for each in self.attempts:
+            found |= each.outline().series
+        return found
 
     def last_step(self) -> int | None:
         """How far the training that stands goes."""

@@ -56,14 +56,16 @@ def _seal(crc: int, size: int, offset: int) -> bytes:
     return b"crc32c=%08x size=%08x offset=%012x v3" % (crc, size, offset)
 
 
-def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes:
+def encode(
+    batch: pa.RecordBatch, details: dict[str, Any], offset: int, metadata: dict[bytes, bytes]
+) -> bytes:
     """The bytes to append at `offset`. Those at 0 start with the schema."""
     blank = _seal(0, 0, offset)
     # The escape keeps a user's text from looking like a seal.
     text = json.dumps(details, separators=(",", ":")).replace("crc32c=", "crc32c\\u003d")
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, SCHEMA, options=_WRITE) as stream:
-        stream.write_batch(batch, {"seal": blank, "details": text})
+        stream.write_batch(batch, {b"seal": blank, b"details": text.encode()} | metadata)
     data = sink.getvalue().to_pybytes()[:-8]  # less the end-of-stream mark
     if offset:
         data = data[8 + int.from_bytes(data[4:8], "little") :]
@@ -75,14 +77,17 @@ def encode(batch: pa.RecordBatch, details: dict[str, Any], offset: int) -> bytes
 def decode(
     found: Iterable[Sealed], group_bytes: int = _GROUP_BYTES
 ) -> Iterator[tuple[Sealed, pa.RecordBatch, dict[str, Any]]]:
-    """What `scan` found, with its batches and their details."""
+    """What `scan` found, with its batches and their details, which gain any blocks' bytes."""
     for group in _groups(found, group_bytes):
         start = [_SCHEMA_MESSAGES[group[0].version]] if group[0].offset else []
         data = pa.py_buffer(b"".join([*start, *(sealed.data for sealed in group)]))
         stream = pa.ipc.open_stream(data, options=_READ)
         for sealed in group:
             batch, metadata = stream.read_next_batch_with_custom_metadata()
-            yield sealed, batch, json.loads(metadata[b"details"])
+            details = json.loads(metadata[b"details"])
+            if "blocks" in details:
+                details["metadata"] = dict(metadata)
+            yield sealed, batch, details
 
 
 def batch_at(path: Path, offset: int) -> tuple[pa.RecordBatch, dict[str, Any]]:
@@ -105,12 +110,14 @@ def _groups(found: Iterable[Sealed], nbytes: int) -> Iterator[list[Sealed]]:
         yield group
 
 
-def scan(path: Path, on_damage: Callable[[int, int], None], start: int = 0) -> Iterator[Sealed]:
+def scan(
+    path: Path, on_damage: Callable[[int, int], None], start: int = 0, stop: int = 2**62
+) -> Iterator[Sealed]:
     """Each whole batch from `start` on. An end that a kill cut short isn't damage."""
     with open(path, "rb") as file:
-        if file.seek(0, 2) <= start:
+        if (stop := min(file.seek(0, 2), stop)) <= start:
             return
-        with mmap.mmap(file.fileno(), 0, **_MAPPING) as view:
+        with mmap.mmap(file.fileno(), stop, **_MAPPING) as view:
             end = searched = start  # `end` is that of the last good batch
             saw_whole_seal = False
             while seal := _SEAL.search(view, searched):

@@ -1,49 +1,22 @@
 """Watching any run: alerts for a non-finite value, a spike and a stall, and the load."""
 
 import math
-import statistics
 import time
-from collections import defaultdict, deque
 from typing import Any
-
-import numpy as np
 
 from writers.delivery.worker import Watcher
 from writers.events.chunk import Chunk
+from writers.events.grids import grids_of
 from writers.events.media.text import Alert
-from writers.events.scalars import Scalars
 from writers.events.storage import EventStorage, pin
 from writers.notices import logger
+from writers.read import trouble
+from writers.read.trouble import Lookout, in_words, order_of
+from writers.read.unusual import LAG, WINDOW, Departure
 from writers.record.load import Sampler
 from writers.run.run import Run
 
-_WATCHED_FOR_SPIKES = ("total_loss", "loss")
-_WINDOW, _WARM_UP = 100, 10
-
-
-class Spikes:
-    """A spike stands `factor` times as far above the recent median as any recent value did.
-
-    Mini-batch losses have heavy tails, so a bound in standard deviations would ring all day.
-    """
-
-    def __init__(self, factor: float) -> None:
-        self._factor = factor
-        self._recent: deque[float] = deque(maxlen=_WINDOW)
-        self._run_length = 0
-        self.usual = math.nan
-
-    def starts_at(self, value: float) -> bool:
-        """Whether `value` is the first of a spike."""
-        is_spike = False
-        if len(self._recent) >= _WARM_UP and value > (highest := max(self._recent)):
-            self.usual = statistics.median(self._recent)
-            reach = max(highest - self.usual, abs(self.usual) / 4)
-            is_spike = value > self.usual + self._factor * reach
-        self._run_length = self._run_length + 1 if is_spike else 0
-        if not is_spike or self._run_length >= _WARM_UP:  # by then it is the new level
-            self._recent.append(value)
-        return self._run_length == 1
+_KINDS = {"broken": "non_finite", "slow": "slow_rank", "up": "spike", "down": "collapse"}
 
 
 def alert(run: Run, kind: str, step: int, message: str) -> None:
@@ -51,42 +24,39 @@ def alert(run: Run, kind: str, step: int, message: str) -> None:
     content = Alert(message)
     content.name = f"alerts/{kind}"
     run.buffer.add_media([content], step)
-    for each in run.news if kind != "spike" else ():
+    for each in run.news if kind in ("non_finite", "stall") else ():
         each.alert(message)
 
 
 class ValueWatch(Watcher):
-    """Sees every raw value, on its own thread."""
+    """Sees every raw value, on a thread. Of series that go wrong as one, it names the first."""
 
     def __init__(self, run: Run, spike_factor: float) -> None:
-        self._run = run
-        self._spikes: dict[str, Spikes] = defaultdict(lambda: Spikes(spike_factor))
-        self._reported: set[str] = set()
+        self._run, self._lookout = run, Lookout(spike_factor)
+        self._told: dict[tuple[str, str], int] = {}  # by name and way: the clock of the last
+        self._quiet_until: dict[tuple[str, bool], int] = {}  # by way, and whether it is the loss's
         super().__init__("Alerts")
 
     def process(self, chunk: Chunk) -> None:
-        scalars = chunk.scalars()
-        finite = np.isfinite(scalars.values)
-        self._check_non_finite(scalars.take(~finite))
-        is_watched = scalars.rows_of(lambda series: series.name in _WATCHED_FOR_SPIKES)
-        self._check_spikes(scalars.take(finite & is_watched))
+        lookout, grids = self._lookout, [*grids_of(chunk.scalars())]
+        lookout.note_names(self._run.buffer.catalog)
+        found = [each for grid in grids for each in lookout.feed(grid)]
+        found += lookout.slow_ranks(grids) if self._run.buffer.across_ranks else []
+        news = [e for e in sorted(found, key=order_of) if self._is_new(e) and lookout.is_trouble(e)]
+        self._told |= {(each.series.name, each.way): each.clock for each in news}
+        for each in news:
+            is_the_loss = trouble.is_the_loss(each.series)
+            if each.clock >= self._quiet_until.get((each.way, is_the_loss), each.clock):
+                pause = LAG if is_the_loss or each.way in ("broken", "slow") else WINDOW
+                self._quiet_until[each.way, is_the_loss] = each.clock + pause
+                others = sum(e.way == each.way and e.clock == each.clock for e in news) - 1
+                more = f" {others:,} more series do the same at that step." if others else ""
+                alert(self._run, _KINDS[each.way], each.step, in_words(each, "iteration") + more)
 
-    def _check_non_finite(self, bad: Scalars) -> None:
-        for key, value, step in zip(bad.ids, bad.values, bad.steps.tolist(), strict=True):
-            name, reduce, *_ = bad.series[key]
-            # COCO's evaluation gives NaN for an empty class, in healthy runs too.
-            is_expected = reduce == "all" and "loss" not in name and not name.startswith("norm/")
-            if name not in self._reported and not is_expected:
-                self._reported.add(name)
-                alert(self._run, "non_finite", step, f"{name} is {value} at iteration {step}.")
-
-    def _check_spikes(self, losses: Scalars) -> None:
-        rows = zip(losses.ids, losses.values.tolist(), losses.steps.tolist(), strict=True)
-        for key, value, step in rows:
-            spikes = self._spikes[name := losses.series[key].name]
-            if spikes.starts_at(value):
-                change = f"to {value:.4g} at iteration {step}, from about {spikes.usual:.4g}"
-                alert(self._run, "spike", step, f"{name} jumped {change}.")
+    def _is_new(self, each: Departure) -> bool:
+        """A series that isn't finite is told of once."""
+        told = self._told.get((each.series.name, each.way))
+        return told is None or (each.way != "broken" and told != each.clock)
 
 
 class _LoadWatch(Watcher):
@@ -116,9 +86,8 @@ def watch_a_loop(run: Run, monitors: Any, notifies: bool) -> None:
 
     def on_stall(seconds: float) -> None:
         step = run.clock.iteration
-        alert(
-            run, "stall", step, f"nothing has been logged for {seconds:.0f} s, since step {step}."
-        )
+        message = f"nothing has been logged for {seconds:.0f} s, since step {step}."
+        alert(run, "stall", step, f"{message} {run.where_ranks_are()}".rstrip())
         run.write_in_background()
 
     if monitors.ALERTS or notifies:

@@ -36,6 +36,7 @@ from writers.run.run import Output, Run
 from writers.run.start import Start, plan_start
 from writers.run.storage import RunStorage, close_left_open, run_of
 
+_WITH_NO_TRAINER = ("ALERTS", "SYSTEM_PERIOD", "NORM_PERIOD", "HISTOGRAM_PERIOD")
 _START_WAIT_S = 10  # for a run that is starting, before a joiner gives up
 
 
@@ -154,7 +155,7 @@ def _make(
     settings.output_dir = str(folder)  # the working folder may change before the run opens
     if parent is not None and not settings.uses("record"):
         raise ValueError("a run with a parent needs the back end 'record', to hold that history")
-    if is_training and (on := settings.monitors_that_are_on(but=("ALERTS", "SYSTEM_PERIOD"))):
+    if is_training and (on := settings.monitors_that_are_on(but=_WITH_NO_TRAINER)):
         logger.warning(f"{on}: no effect here. That needs a trainer: the engine's or detectron2's.")
     close_left_open(folder.resolve())
     start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)
@@ -222,6 +223,7 @@ def _start(
     run.start_iter, run.labels = start.point, settings.labels
     run.start(folder_of(settings, own_writers), ranks, start)
     run.clock.period = settings.period
+    run.buffer.watch_periods = settings.monitors.NORM_PERIOD, settings.monitors.HISTOGRAM_PERIOD
     current.push(run.storage)  # a writer belongs to the storage that is current when it is made
     try:
         configure(run, settings.metrics, settings.max_backlog_mb)

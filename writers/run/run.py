@@ -25,14 +25,16 @@ from writers.locks import in_forked_children, is_our_thread
 from writers.notices import describe, logger
 from writers.process import get_rank
 from writers.ranks import Side, join_ranks
+from writers.ranks.gatherer import Gatherer
 from writers.record import live
 from writers.record.facts import Ending
 from writers.record.lock import watch_for_a_taker
 from writers.record.marks import WORKER
 from writers.run import exits
 from writers.run.folder import STALL_S, Folder, move_last_run_aside, own_folder, save_config
+from writers.run.fork import inherit
 from writers.run.notifier import News
-from writers.run.start import Start, inherit
+from writers.run.start import Start
 
 WRITE_EVERY_S = 3.5  # for a run that writes by time
 _STAND_BACK_S, _READER_WAIT_S = 0.01, 10
@@ -82,6 +84,7 @@ class Run:
         self._left: list[Worker] = []  # those that have gone since the last flush
         self._delivered_all = True
         self._ranks: Side | None = None
+        self._asking = threading.Lock()
         self._until_closed = ExitStack()
         self._handled_error = sys.exc_info()[1]
         self._keepers_cpu = 0.0
@@ -221,12 +224,17 @@ class Run:
             is_our_thread() or self.buffer.lock.is_interrupted()
         ):
             self.before_safe()
+            self.buffer.put_what_watches_hold()
             self.cut("time")
             for recorder in self._recorders()[:1]:
                 if not recorder.wait_for(recorder.start_flush(), time.monotonic() + _READER_WAIT_S):
                     logger.warning(
                         f"{recorder.folder} is read without its latest values: the disk is slow."
                     )
+
+    def has_a_record(self) -> bool:
+        """Another rank leaves that to rank 0, and a forked child to its parent."""
+        return bool(self.record or self._parents_record or get_rank())
 
     def _has_a_healthy_record(self) -> bool:
         return self.record is not None and self.record.is_healthy()
@@ -277,6 +285,13 @@ class Run:
             if isinstance(worker, Follower):
                 worker.wake()
 
+    def where_ranks_are(self) -> str:
+        """For a run that hangs: sentences that name the rank, if there are several."""
+        with suppress(RuntimeError), self._asking:  # the store has gone
+            if isinstance(self._ranks, Gatherer):
+                return self._ranks.where_ranks_are()
+        return ""
+
     def periods(self) -> set[int]:
         return {each.period for each in self._workers if each.period and each.keeps_events}
 
@@ -300,11 +315,14 @@ class Run:
         self.fetch()
         if reason in ("checkpoint", "close"):
             self.before_safe()
+            self.buffer.put_what_watches_hold(reason == "close")
         self.buffer.cut(reason)
 
     def write_due(self, iteration: int, among: Sequence[Output] | None = None) -> None:
         """At the end of an iteration: write the outputs whose period ends with it."""
         self.clock.has_loop = True
+        if self.buffer.model_watches:
+            self.buffer.put_what_watches_hold()
         if due := self.clock.due(iteration):
             self.write(due if among is None else [each for each in due if each in among])
 
@@ -481,11 +499,22 @@ class Run:
 
     def begin_close(self, ending: Ending | None, deadline: float) -> None:
         self._ended_as = self._ended_as or ending
+        self._end_the_watches()
         if self._ranks:
             self._ranks.expect_the_end()
         self._begin_closing([*self.clock.outputs, *self._closing], ending, deadline)
         if self._ranks:
             self._ranks.begin_close(ending or self.ending(), deadline)
+
+    def _end_the_watches(self) -> None:
+        for watch in [*self.buffer.model_watches.values()]:
+            watch.close()
+        if any(self.buffer.watch_periods) and not self.buffer.has_watched:
+            self.buffer.notices.warn_once(
+                "unwatched",
+                "WRITERS.MONITORS.NORM_PERIOD and HISTOGRAM_PERIOD have had no effect. With no "
+                "trainer, they need run.watch(model).",
+            )
 
     def fail(self) -> None:
         """Before `close`, for a failure that no exception tells of."""
@@ -525,6 +554,7 @@ class Run:
         self._parents_record = None
         if not self.is_closed:
             with self._until_closed:
+                self._end_the_watches()
                 if self._ranks:
                     self._ranks.expect_the_end()
                 outputs = [*self.clock.outputs, *self._closing]

@@ -1,19 +1,15 @@
 """Where a run starts: anew, at a resume, or from another run's history."""
 
-import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from writers.events.chunk import Chunk, Cut
-from writers.files import PathLike, find, move, patiently
+from writers.files import PathLike, find, patiently
 from writers.notices import logger
 from writers.read.sources import metrics_file, open_source
 from writers.record import layout
-from writers.record.facts import note_inherited, read_facts
-
-_DRAFT = ".inheriting"
+from writers.record.facts import read_facts
+from writers.run.fork import is_cut_short
 
 
 class Start(NamedTuple):
@@ -63,51 +59,7 @@ def _has_events(folder: Path) -> bool:
 
 
 def _awaits_its_copy(folder: Path) -> bool:
-    """Whether a fork's start was killed before the last file of its copy was in place."""
-    if "status" in read_facts(folder, 0):  # another run has been started here since
-        return False
-    is_cut_short = layout.facts_file(folder / _DRAFT, 0).exists()
-    return (is_cut_short and layout.attempt_numbers(folder) == [0]) or not _has_events(folder)
-
-
-def inherit(folder: Path, parent: Path, step: int) -> None:
-    """Copy the parent's history before `step` into a new record, as its first attempt.
-
-    The new run then needs nothing of the parent's folder. After a kill it can be done again.
-    """
-    from writers.read.sources.stored import Stored
-    from writers.record.append import AttemptFile
-
-    draft = folder / _DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    file, number = AttemptFile(draft, 0, 0), 0
-    file.create()
-    (stored := Stored(parent)).refresh()
-    for _, chunk, _ in stored.runs[-1].standing():
-        if (part := _before(chunk, step)).has_events:
-            file.append([replace(part, number=number)])
-            number += len(part.cuts)
-    file.sync()
-    file.close()
-    note_inherited(draft, parent, step)
-    # File by file, over what a kill may have left. The attempt and then its facts come last.
-    files = [path for path in layout.record_folder(draft).rglob("*") if path.is_file()]
-    for path in sorted(files, key=lambda path: (path.name.startswith("attempt"), path)):
-        target = folder / path.relative_to(draft)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        move(path, target)
-    shutil.rmtree(draft)
-
-
-def _before(chunk: Chunk, step: int) -> Chunk:
-    """Hyperparameters stay behind, since the new run has its own."""
-    media = [
-        (event.step if event.iteration is None else event.iteration) < step
-        and event.kind != "hparams"
-        and bool(event.content.encoded())
-        for event in chunk.media
-    ]
-    part = chunk.select(chunk.scalars().clocks() < step, media)
-    cuts = [cut for cut in part.cuts if cut.iteration < step and cut.reason != "close"]
-    last = Cut(part.scalars().size, len(part.media), min(chunk.iteration, step - 1), "size")
-    return Chunk.stored(part.scalars(), part.media, [*cuts, last])
+    """Whether a fork's start was killed before the last file of its history was in place."""
+    if any("status" in read_facts(folder, n) for n in layout.attempt_numbers(folder)):
+        return False  # a run has been started here since
+    return is_cut_short(folder) or not _has_events(folder)

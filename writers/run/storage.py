@@ -10,12 +10,12 @@ from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from writers import internals
-from writers.events import current
-from writers.events.media.base import Content
+from writers.events import compiling, current
+from writers.events.entries import host_tensor_type
 from writers.events.media.pixels import is_pil
 from writers.events.names import flatten
 from writers.events.snapshots import is_a
-from writers.events.storage import EventStorage, check_step, show_as_it_is
+from writers.events.storage import EventStorage, check_step
 from writers.locks import in_forked_children
 from writers.notices import logger
 from writers.run.run import Run
@@ -54,8 +54,11 @@ class RunStorage(EventStorage):
         """
         if not isinstance(values, Mapping):
             raise TypeError(f"log needs a dict, such as {{'loss': 0.3}}, not {values!r:.40}")
-        flat = flatten(values, "/")
-        put_values(self, flat, go_to(self, step, next(iter(flat), None)))
+        layout = _layout_of(self, values)
+        flat = values if layout else flatten(values, "/")
+        place = go_to(self, step, next(iter(flat), None))
+        if not (layout and self._put_known(layout, values, place)):
+            put_values(self, flatten(values, "/") if layout else flat, place)
         if step is None and not self._has_own_steps:
             move_on(self)
 
@@ -98,13 +101,8 @@ class RunStorage(EventStorage):
         if not current.is_open(self):
             self.close()
 
-    def _put_checked(self, *arguments: Any, **options: Any) -> None:  # each name's first put
+    def _open(self) -> None:
         self._run or run_of(self)
-        super()._put_checked(*arguments, **options)
-
-    def _put_media(self, cur_iter: int | None, *contents: Content) -> int:
-        self._run or run_of(self)
-        return super()._put_media(cur_iter, *contents)
 
 
 # For front ends and trainers. As methods, these would be part of the public API.
@@ -194,6 +192,8 @@ def go_to(storage: RunStorage, step: Any, name: str | None = None, may_rerun: bo
             run.begin_again()
             clock.follow_steps(step)
     run.advance_to(step)
+    if storage._buffer.model_watches:
+        storage._buffer.put_what_watches_hold()
     return step
 
 
@@ -205,18 +205,36 @@ def move_on(storage: RunStorage) -> None:
 
 def put_values(storage: EventStorage, values: Mapping[str, Any], step: int) -> None:
     """Each value by the put for its type, shown as it is. Scalars go first: one may be an axis."""
+    layout = _layout_of(storage, values)
+    if layout and storage._put_known(layout, values, step):
+        return
     scalars: dict[bool, dict[str, Any]] = {True: {}, False: {}}
-    others, hints = [], storage.smoothing_hints()
+    buffer, prefix, others = storage._buffer, storage._prefix.get(), []
     for name, value in values.items():
         if put := None if type(value) is float else _put_for(storage, value):
             others.append((put, name, value))
         elif value is not None:
-            scalars[hints.get(show_as_it_is(storage, name), True)][name] = value
+            scalars[buffer.catalog.hints.get(prefix + name, True)][name] = value
     for hint, group in scalars.items():
         if group:
+            names, known = [prefix + name for name in group], buffer.catalog.as_it_is
+            if not known.issuperset(names):
+                buffer.catalog.check_room(len(names), whole=True)
+                buffer.show_as_it_is(names)
             storage.put_scalars(group, smoothing_hint=hint, cur_iter=step)
+            if len(group) == len(values) and not layout:
+                buffer.remember_layout(
+                    (prefix, None, tuple(group)), host_tensor_type(group.values())
+                )
     for put, name, value in others:
         put(name, value, cur_iter=step)
+
+
+def _layout_of(storage: EventStorage, values: Mapping[str, Any]) -> Any:
+    """If these very names have been logged together, and were all scalars."""
+    if compiling.is_tracing():
+        return None
+    return storage._buffer.layouts.get((storage._prefix.get(), None, tuple(values)))
 
 
 def _put_for(storage: EventStorage, value: Any) -> Callable[..., None] | None:

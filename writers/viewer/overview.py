@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from writers.events.scalars import remembered
 from writers.read import configs, legend, names
-from writers.read.names import Rank
+from writers.read.names import Arranged, Rank
 from writers.read.standings import Standings
 from writers.read.sweep import Column, Group, NoMatch, QueryError, Sweep
 from writers.viewer.watch import Watch
@@ -19,7 +20,7 @@ T = TypeVar("T")
 MAX_METRICS = 12
 
 _ALL_UP_TO, _BEST_ROWS = 24, 10  # what is chosen at first
-_MAX_KEYS, _MAX_HEADLINE_CHARTS = 30, 6
+_MAX_KEYS, _MAX_HEADLINE_CHARTS, _MAX_FOUND = 30, 6, 5000
 _KEYS_FIRST = 4  # the rest follow the metrics, which they would push out of sight
 _WORD = re.compile(r"""(?:(?<==)'[^']*'|"[^"]*"|[^\s"])+""")
 _SECTIONS = {Rank.OTHER_LOSS: "Losses", Rank.HOUSEKEEPING: "Time and counters"}
@@ -68,10 +69,12 @@ def _chosen(every: Sweep, question: Json) -> Json:
     return {
         "mistake": " ".join(map(str, mistakes)),
         "table": table(standings, question["reverse"]) | nothing,
-        "groupings": _groupings(every.keys),
+        "groupings": _groupings(every.keys)
+        + [["parent", "parent"]] * any(e.parent for e in every.runs),
         "legend": describe_groups(groups, colours),
-        "sections": _sections(Sweep(chosen)),
-        "stamp": zlib.crc32(ascii([run.stored.version for run in chosen]).encode()),
+        "sections": _sections(shown := Sweep(chosen)),
+        "found": _found(shown, question["search"]),
+        "stamp": zlib.crc32(ascii([(run.stored.version, run.status) for run in chosen]).encode()),
     }
 
 
@@ -153,19 +156,46 @@ def _groupings(keys: list[str]) -> list[list[str]]:
     return [["", "nothing"], *all_but, *choices, ["status", "status"]]
 
 
-def _sections(sweep: Sweep) -> list[Json]:
+def arranged(sweep: Sweep) -> Arranged:
+    """All but its headlines. It is worked out again only once a run has changed."""
+    return _arranged(*[run.series for run in sweep.runs], *sweep.runs)[1]
+
+
+@remembered
+def _arranged(*series_and_runs: Any) -> tuple[list[str], Arranged]:
+    sweep = Sweep(series_and_runs[len(series_and_runs) // 2 :])
     series = sweep.series
     first = [*dict.fromkeys([*sweep.headlines(), *names.headlines(series)])][:_MAX_HEADLINE_CHARTS]
-    singles, families = names.arrange(
-        series, [n for n in names.pick(series, ["*"]) if n not in first]
-    )
+    first = [name for name in first if not series[name].family]
+    return first, names.arrange(series, [n for n in names.pick(series, ["*"]) if n not in first])
+
+
+def _sections(sweep: Sweep) -> list[Json]:
+    first, (singles, families) = _arranged(*[run.series for run in sweep.runs], *sweep.runs)
     parts: dict[str, list[str]] = {}
     for name in singles:
         prefix, slash, _ = name.partition("/")
-        rank = names.rank(series[name])
+        rank = names.rank(sweep.series[name])
         other = "Evaluation" if rank <= Rank.OTHER_EVALUATION else _SECTIONS.get(rank, "Other")
         parts.setdefault(prefix + slash if slash else other, []).append(name)
-    found = [("Headline", first, False), *((title, each, False) for title, each in parts.items())]
+    found = [
+        {"title": title, "kind": "curves", "names": each, "count": len(each)}
+        for title, each in [("Headline", first), *parts.items()]
+        if each
+    ]
     for title, members, is_of_classes in families:
-        found.append((title + " by class" * is_of_classes, list(members), is_of_classes))
-    return [{"title": t, "names": each, "isOfClasses": flag} for t, each, flag in found if each]
+        own = {"title": f"{title} by class", "kind": "classes", "names": list(members)}
+        as_one = {"title": title, "kind": "family", "names": []}
+        found.append((own if is_of_classes else as_one) | {"count": len(members)})
+    return found
+
+
+def _found(sweep: Sweep, search: str) -> Json | None:
+    """The names that have each word, in which * stands for anything. That very name comes first."""
+    if not search.strip():
+        return None
+    found = list(sweep.series)
+    for word in re.split(r"[\s*]+", search.lower()):
+        found = [name for name in found if word in name.lower()]
+    found = sorted(names.ranked(map(sweep.series.__getitem__, found)), key=search.__ne__)
+    return {"names": found[:_MAX_FOUND], "count": len(found), "search": search}

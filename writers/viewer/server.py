@@ -18,7 +18,7 @@ from writers.notices import describe
 from writers.read.standings import Standings
 from writers.read.sweep import QueryError
 from writers.record.layout import RecordError
-from writers.viewer import curves, details, media, overview
+from writers.viewer import curves, details, layers, media, overview
 from writers.viewer.assets import PAGE, plotly_script
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
@@ -27,6 +27,8 @@ _QUESTIONS: dict[str, Callable[[Watch, Json], Json]] = {
     "overview": overview.overview,
     "chart": curves.chart,
     "classes": curves.classes,
+    "family": layers.family,
+    "explain": layers.explanation,
     "media": media.listing,
     "frame": media.frame,
     "heat": media.heat,

@@ -2,13 +2,17 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, cast
 
 from writers.read.find import Finder
 from writers.read.stored_run import StoredRun
 from writers.read.sweep import QueryError, Sweep
 
+T = TypeVar("T")
+
 _FRESH_S = 1
+_SPARING = 10  # times as long as the answer took
 _MAX_WARNINGS = 50
 
 
@@ -23,6 +27,7 @@ class Watch(logging.Handler):
         self._by_name: dict[str, StoredRun] = {}
         self._warnings: list[str] = []
         self._fresh_until = 0.0
+        self._answers: dict[Hashable, tuple[float, Any]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         self._warnings = [*self._warnings, record.getMessage()][-_MAX_WARNINGS:]
@@ -38,6 +43,15 @@ class Watch(logging.Handler):
         )
         end = time.monotonic()
         self._fresh_until = end + max(_FRESH_S, 2 * (end - start))
+
+    def sparingly(self, run: StoredRun, key: Hashable, make: Callable[[], T]) -> T:
+        """For work on all of a run's values. While that goes on, an answer lasts for a while."""
+        lasts_until, answer = self._answers.get((run.name, key), (0, None))
+        if (start := time.monotonic()) >= lasts_until or run.status != "running":
+            answer, end = make(), time.monotonic()
+            self._answers = {k: each for k, each in self._answers.items() if each[0] > end}
+            self._answers[run.name, key] = end + _SPARING * (end - start), answer
+        return cast(T, answer)
 
     def problems(self) -> list[str]:
         left_out = [f"{name} is left out: {why}" for name, why in self._finder.problems.items()]

@@ -47,5 +47,5 @@ class Alerts(HookBase):
             ):
                 reported, step = running, running[0]
                 message = f"time: iteration {step} has run for over {self._stall_seconds:g} s."
-                alert(run, "stall", step, message)
+                alert(run, "stall", step, f"{message} {run.where_ranks_are()}".rstrip())
                 run.write_in_background()  # the training thread can't

@@ -24,6 +24,7 @@ const DEFAULTS = {
   zoom: /** @type {string[]} */ ([]), // the axis' label, and its two ends
   limits: /** @type {string[]} */ ([]), // "low,high name" for each chart whose y is zoomed
   wide: "",
+  explain: /** @type {string[]} */ ([]), // a click: the name, the kind of x, two ends, and any runs
   at: /** @type {string[]} */ ([]), // "step kind name" for each slider that isn't at its end
   hidden: /** @type {string[]} */ ([]), // layers
   overlay: false,

@@ -2,15 +2,16 @@
 
 import { change, lookUp, view } from "./address.js";
 import { card, heading } from "./card.js";
-import { checkbox, menu, searched, section, slider, textBox } from "./controls.js";
+import { checkbox, menu, section, slider, textBox } from "./controls.js";
 import { fill, make, note, refill } from "./dom.js";
+import { chosenRuns, explainAt, explanations, familyCards } from "./layers.js";
 import { drawChart, MARKS } from "./plots.js";
 import { whenInSight } from "./sight.js";
 import { classTable } from "./tables.js";
 
 const HELP =
-  "Drag across, up or down a chart to zoom, and double-click to go back. With the focus on a chart: + and - " +
-  "zoom, ← and → pan, Shift with ↓ or ↑ zooms y, and 0 goes back.";
+  "Click a spike to see what went wrong first. Drag across, up or down a chart to zoom, and double-click to go back. With the focus on a chart: + and - " +
+  "zoom, ← and → pan, Shift with ↓ or ↑ zooms y, 0 goes back, and e explains its furthest value.";
 /** @type {Record<string, Span>} the new ends, as shares of the old width */
 const KEYS = {
   "+": [0.25, 0.75],
@@ -22,6 +23,8 @@ const KEYS = {
 /** @type {Record<string, Span>} with Shift */
 const Y_KEYS = { ArrowDown: [0, 0.5], ArrowUp: [0, 2] };
 
+const CLICK_PX = 8; // on each side
+
 const unzoom = () => change({ zoom: [], limits: [] });
 
 /** @returns {Part & { bar: HTMLElement[] }} */
@@ -29,6 +32,7 @@ export function curvesPart() {
   /** @type {Overview} */
   let latest;
   const sections = make("div");
+  const explained = explanations();
   const reset = make("button", { onclick: unzoom }, "Reset zoom");
   /** @type {(names: string[]) => HTMLElement} */
   const grid = (names) => {
@@ -41,14 +45,16 @@ export function curvesPart() {
     if (!latest.legend.groups.length)
       return [note("Choose runs in the table to see their curves.")];
     if (!latest.sections.length) return [note("These runs have no scalars yet.")];
-    if (view.search.trim()) {
-      const found = latest.sections.flatMap((each) => each.names).filter(searched(view.search));
-      return [found.length ? grid(found) : note(`No metric has “${view.search}” in its name.`)];
+    if (latest.found) {
+      const { names, count } = latest.found;
+      if (!count) return [note(`No metric has “${view.search}” in its name.`)];
+      return [count > names.length && note(`The first ${names.length} of ${count}.`), grid(names)];
     }
-    return latest.sections.map(({ title, names, isOfClasses }, place) =>
-      section(title, names.length, !place, () =>
-        isOfClasses ? classCard(names, () => latest) : grid(names),
-      ),
+    return latest.sections.map(({ title, kind, names, count }, place) =>
+      section(title, count, !place, () => {
+        if (kind === "family") return familyCards(title, () => latest);
+        return kind === "classes" ? classCard(names, () => latest) : grid(names);
+      }),
     );
   }
 
@@ -81,11 +87,15 @@ export function curvesPart() {
       checkbox("superseded", "Superseded", "Also the stretches that a resume replaced"),
       reset,
     ],
-    element: make("div", {}, sections, note(`${HELP} ${MARKS}`)),
+    element: make("div", {}, explained.first, sections, note(`${HELP} ${MARKS}`), explained.asked),
     show(overview) {
       latest = overview;
       reset.hidden = !view.zoom.length && !view.limits.length;
-      refill(sections, [overview.sections, view.search, !overview.legend.groups.length], content);
+      const hasMaps = !overview.found && overview.sections.some(({ kind }) => kind === "family");
+      const runs = chosenRuns(overview);
+      const mapped = hasMaps ? runs.slice(0, 5) : !runs.length;
+      refill(sections, [overview.found ?? overview.sections, mapped], content);
+      explained.show(overview);
     },
   };
 }
@@ -131,10 +141,19 @@ function chartCard(name, overview) {
     const has = (/** @type {string} */ key) => Object.keys(moved).some((k) => k.startsWith(key));
     if (has("xaxis.autorange") || has("yaxis.autorange")) {
       resets += 1;
-      return unzoom();
+      return change({ zoom: [], limits: [], explain: [] }); // its first click has asked for one
     }
     if (has("xaxis.range[")) zoom(xaxis.range);
     if (has("yaxis.range[")) zoomY(yaxis.range);
+  };
+  /** @param {{ event: MouseEvent }} click */
+  const explain = ({ event }) => {
+    const area = /** @type {Element} */ (body.querySelector(".nsewdrag")).getBoundingClientRect();
+    const [low, high] = /** @type {any} */ (body).layout.xaxis.range;
+    const ends = [-CLICK_PX, CLICK_PX].map(
+      (aside) => low + ((event.clientX + aside - area.left) / area.width) * (high - low),
+    );
+    explainAt(name, view.x, asValues(ends, drawn.logX).map(Number));
   };
   widen.onclick = () => change({ wide: view.wide === name ? "" : name });
   body.onkeydown = (event) => {
@@ -143,6 +162,7 @@ function chartCard(name, overview) {
     const [low, high] = /** @type {any} */ (body).layout?.[isOfY ? "yaxis" : "xaxis"].range ?? [];
     if (event.ctrlKey || event.metaKey || event.altKey || low === undefined) return;
     if (event.key === "0") unzoom();
+    if (event.key === "e") explainAt(name, view.x, asValues([low, high], drawn.logX).map(Number));
     if (!shares) return;
     event.preventDefault();
     (isOfY ? zoomY : zoom)(shares.map((share) => low + share * (high - low)));
@@ -166,6 +186,7 @@ function chartCard(name, overview) {
       if (isListening) return;
       isListening = true;
       /** @type {any} */ (body).on("plotly_relayout", follow);
+      /** @type {any} */ (body).on("plotly_click", explain);
     },
     clear() {
       isListening = false;

@@ -64,7 +64,7 @@ let asked = "";
 let isAsking = false;
 
 function question() {
-  const { where, group, metrics, sort, reverse, earlier, dropped } = view;
+  const { where, group, metrics, sort, reverse, earlier, dropped, search } = view;
   return {
     where,
     group,
@@ -73,6 +73,7 @@ function question() {
     reverse,
     earlier,
     dropped,
+    search,
     picked: view.picked ? view.run : null,
   };
 }

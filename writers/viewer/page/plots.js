@@ -231,3 +231,46 @@ export function drawPrecision(element, curves) {
   const yaxis = { range, title: { text: "precision", standoff: 4 } };
   return plot(element, traces, "recall", { xaxis: { range }, yaxis });
 }
+
+/**
+ * @param {HTMLElement} element
+ * @param {Family} family
+ */
+export function drawFamily(element, family) {
+  const { labels, edges, shades, broken, values, names, owners, unusual } = family;
+  const text = values.map((row, at) =>
+    row.map((value, column) => {
+      const [first, last] = [edges[column], edges[column + 1] - 1];
+      const when = first === last ? `at step ${first}` : `in steps ${first} to ${last}`;
+      return `${plain(names[owners[at][column]])}<br>${value} ${when}`;
+    }),
+  );
+  const places = labels.map((_, at) => at);
+  const common = {
+    ...{ type: "heatmap", x: edges.map((edge) => edge - 0.5), y: places, text },
+    ...{ hovertemplate: "%{text}<extra></extra>", hoverongaps: false },
+  };
+  const sizes = {
+    ...{ ...common, z: shades, zmin: -1.5, zmax: 1.5 },
+    colorscale: [
+      [0, "#1b5fa8"],
+      [0.5, "#eef0f3"],
+      [1, "#c4161c"],
+    ],
+    colorbar: {
+      ...{ thickness: 8, outlinewidth: 0, lenmode: "pixels", len: 90, y: 1, yanchor: "top" },
+      ...{ tickvals: [-1, 0, 1], ticktext: ["÷10", "usual", "×10"], ypad: 0 },
+    },
+  };
+  const notFinite = {
+    ...{ ...common, z: broken.map((row) => row.map((is) => (is ? 1 : null))), showscale: false },
+    colorscale: [0, 1].map((end) => [end, "#000"]),
+  };
+  const ticktext = labels.map((label, at) => {
+    const short = plain(label.length > 52 ? `${label.slice(0, 24)}…${label.slice(-27)}` : label);
+    return at < unusual ? `<b>! ${short}</b>` : short;
+  });
+  const yaxis = { tickvals: places, ticktext, autorange: "reversed", ticks: "", showgrid: false };
+  const traces = broken.flat().includes(true) ? [sizes, notFinite] : [sizes];
+  return plot(element, traces, "step", { xaxis: { showgrid: false }, yaxis });
+}

@@ -29,8 +29,29 @@ interface Legend {
 
 interface Section {
   title: string;
+  kind: "curves" | "classes" | "family";
+  names: string[]; // none, of a family
+  count: number;
+}
+
+interface Family {
+  labels: string[]; // if there is none, nothing follows
+  edges: number[];
+  unusual: number;
+  values: string[][];
+  shades: (number | null)[][];
+  broken: boolean[][];
   names: string[];
-  isOfClasses: boolean;
+  owners: number[][];
+}
+
+interface Explanation {
+  run: string;
+  step: number | null;
+  lines: string[];
+  rows: Cell[][];
+  count: number;
+  output: string;
 }
 
 interface Overview {
@@ -43,6 +64,7 @@ interface Overview {
   groupings: [string, string][];
   legend: Legend;
   sections: Section[];
+  found: { names: string[]; count: number; search: string } | null;
   stamp: number; // changes with the files of the chosen runs
 }
 
