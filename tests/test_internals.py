@@ -50,6 +50,24 @@ def test_torchs_store():
         torch.distributed.destroy_process_group()
 
 
+def test_torchs_fused_calls():
+    copies = internals.copies_of(tensors := [torch.full((4,), 300.0), torch.ones(1)])
+    internals.subtract_from(copies, [each * 2 for each in tensors])
+    assert torch.stack(internals.norms_of(copies)).tolist() == [600, 1] and tensors[1] == 1
+    assert internals.norms_of([tensors[0].half()])[0].item() == 600
+    assert internals.versions_of([tensors[0], None, tensors[1].add_(1)]) == [0, 1]
+
+
+@needs_compile
+def test_torchs_wrappers():
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    model = torch.compile(
+        torch.nn.ModuleDict({"module": checkpoint_wrapper(torch.nn.Linear(1, 1))})
+    )
+    assert {internals.unwrapped(model, name) for name, _ in model.named_modules()} == {"", "module"}
+
+
 @needs_compile
 def test_torchs_compiler():
     plain = internals.never_compiled(lambda: torch.compiler.is_dynamo_compiling())

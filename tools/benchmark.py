@@ -288,10 +288,52 @@ def alerts() -> None:
         )
 
 
+def layers() -> None:
+    peer = {"SummaryWriter": measure("layers.wide", way="SummaryWriter", series=10_000, steps=10)}
+    ours = measure("layers.wide", 3, way="put_vector", series=10_000, steps=2000)
+    row("put_vector of 10,000, training thread a value", "thread", ours, peer, 500)
+    row("the same, all CPU time", "cpu", ours, peer, 200)
+    print(f"  {ours['bytes']:.2f} bytes a value with the index; memory {ours['growth']:+.0f} MB")
+    log, put = (
+        measure("layers.wide", 3, way=way, series=10_000, steps=1000)
+        for way in ("log", "put_scalars")
+    )
+    row("log of 10,000, training thread a value", "thread", log, {"put_scalars": put} | peer)
+    cost = measure("layers.watching")
+    shares = [f"{way} {cost[way]:+.1%} ± {cost[f'{way}_error']:.1%}" for way in ("watch", "hand")]
+    print(f"a transformer's step of {duration(cost['bare'])}: {', '.join(shares)}; floor +20%")
+    for way, series, steps in [("log", 5000, 3000), ("put_vector", 100_000, 1000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            sizes: dict[str, Any] = {"way": way, "series": series, "steps": steps}
+            run = measure("layers.wide", 1, folder, backends=None, **sizes)
+            memory = f"memory {run['growth']:+.0f} MB, to {run['peak']:.0f} MB"
+            print(f"{series:,} series by {way}, {steps:,} steps: {memory}")
+            print(f"  one series: {duration(measure('layers.one_series', 3, folder)['wall'])}")
+            for name in ("show", "explain"):
+                print(
+                    f"  {name}: {duration(measure('layers.command', 3, folder, name=name)['wall'])}"
+                )
+            fork = measure("layers.fork", 1, folder, step=steps - 10)
+            print(
+                f"  a fork: {duration(fork['wall'])}, and {fork['own']:.1f} MB of its own",
+                flush=True,
+            )
+
+
+def failures() -> None:
+    """These seeds were kept aside until the method was fixed."""
+    for job, seeds in [("transformer", range(100, 105)), ("mask_rcnn", range(100, 102))]:
+        for kind in ("rate", "batch", "overflow", "dead", "nan_rank", "slow_rank", "healthy"):
+            found = measure("failures.trials", job=job, kind=kind, seeds=list(seeds))
+            said = f"first in {found['top1']}, in the first three in {found['top3']}"
+            said = f"something stands out in {found['any']}" if kind == "healthy" else said
+            print(f"{job}, {kind}: of {found['trials']}, {said}", flush=True)
+
+
 def main() -> None:
     speed = (real_step, profile, launcher, step, scalars, every_value, media, imports, ranks)
     scale = (reading, sweeps, sweep_sizes, viewer, long_runs, faults, memory, odd_loads)
-    parts = {part.__name__: part for part in (*speed, *scale, alerts)}
+    parts = {part.__name__: part for part in (*speed, *scale, layers, alerts, failures)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--job", help=argparse.SUPPRESS)

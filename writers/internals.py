@@ -61,6 +61,11 @@ def norms_of(tensors: list[Any]) -> list[Any]:
         return torch._foreach_norm([e if e.element_size() > 2 else e.float() for e in tensors])
 
 
+def versions_of(tensors: list[Any]) -> list[int]:
+    """Each one's rises with any change in place. None counts for nothing."""
+    return [getattr(each, "_local_tensor", each)._version for each in tensors if each is not None]
+
+
 def copies_of(tensors: list[Any]) -> list[Any]:
     return sys.modules["torch"]._foreach_mul(tensors, 1)
 

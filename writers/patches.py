@@ -90,18 +90,11 @@ def hear_of_events(listener: Callable[[str, Any], None]) -> None:
 
 
 @contextmanager
-def hearing_of_training(
-    backward: Callable[[], None], scale: Callable[[Any], None], update: Callable[[], None]
-) -> Iterator[None]:
-    """Of each `backward` that returns, and of a `GradScaler`'s `scale` and `update`.
+def hearing_of_training(**own: Callable[..., None]) -> Iterator[None]:
+    """Of `backward`, and of a `GradScaler`'s `scale` and `update`: ``before_`` or ``after_`` each.
 
     No hook of torch's or of a trainer's comes between the first and the clipping of gradients.
     """
-    own = {
-        "backward": lambda *_: backward(),
-        "scale": lambda scaler, *_: scale(scaler),
-        "update": lambda *_: update(),
-    }
     _training_listeners.append(own)
     for place in _places_of_training():
         _patch([place], functools.partial(_telling_of, place[1]))
@@ -125,16 +118,21 @@ def _telling_of(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """Of the outermost calls: activation checkpointing nests `backward`, on any thread."""
     depth = 0
 
+    def tell(event: str, arguments: tuple[Any, ...]) -> None:
+        for each in [] if depth else list(_training_listeners):
+            if event in each:
+                each[event](*arguments[:1])
+
     @functools.wraps(function)
     def call_and_tell(*arguments: Any, **options: Any) -> Any:
         nonlocal depth
+        tell(f"before_{name}", arguments)
         depth += 1
         try:
             result = function(*arguments, **options)
         finally:
             depth -= 1
-        for each in [] if depth else list(_training_listeners):
-            each[name](*arguments)
+        tell(f"after_{name}", arguments)
         return result
 
     return call_and_tell

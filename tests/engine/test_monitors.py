@@ -64,7 +64,7 @@ def test_norms_and_histograms_have_their_own_periods_and_do_not_sync(tmp_path):
     run = train(trainer, tmp_path, 6, {"NORM_PERIOD": 2, "HISTOGRAM_PERIOD": 3})
     assert list(run.scalars("norm/weight").value) == pytest.approx([0.8**2, 0.8**4, 0.8**6])
     assert list(run.scalars("norm/gradient").value) == pytest.approx([1.6, 2 * 0.8**3, 2 * 0.8**5])
-    assert list(run.media().name) == ["weight/weight", "gradient/weight"] * 2
+    assert list(run.media().name) == ["gradient/weight", "weight/weight"] * 2
 
 
 def test_throughput_and_use(tmp_path):

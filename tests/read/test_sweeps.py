@@ -248,7 +248,7 @@ def test_classes_fold_into_one_table_and_one_chart(tmp_path, classes, metrics):
     lines = lines_of("show", metrics_json(tmp_path, rows))
     assert [line.split()[0] for line in lines[4:6]] == ["task/AP", "total_loss"]
     assert sum(line.startswith("class task/") for line in lines) == 1 and len(lines) < classes
-    assert "norm/grad/* 50 1 to 1" in lines
+    assert "norm/grad/* 50 1 to 1 1 layer0.weight (19)" in lines
     titles = [chart.get_title("left") for chart in drawn(tmp_path).axes]
     assert titles[:3] == ["task/AP", "total_loss", f"task/{metrics[0]} of {classes} classes"]
     assert len(titles) == 3 + len(metrics)

@@ -3,9 +3,13 @@
 import random
 from pathlib import Path
 
+import numpy as np
+
 import writers
 from writers.cli import train
-from writers.run.alerts import Spikes
+from writers.events.grids import Grid
+from writers.events.names import Series
+from writers.read.trouble import Lookout
 
 _CONFIGS = Path(__file__).parents[2] / "configs"
 SIZES = (3, 10, 100, 1000)
@@ -20,13 +24,15 @@ def spikes(folder: str, config: str, steps: int, seed: int) -> dict[str, float]:
     losses = list(writers.read_run(folder).scalars("total_loss")["value"])
     factor, chance = writers.get_cfg().WRITERS.MONITORS.SPIKE_FACTOR, random.Random(seed)
 
-    def alarms(values: list[float]) -> list[bool]:
-        return list(map(Spikes(factor).starts_at, values))
+    def alarms(values: list[float]) -> list[int]:
+        lookout, steps = Lookout(factor), np.arange(len(values))
+        grid = Grid((Series("total_loss"),), steps, steps, np.array(values)[:, None])
+        return [each.step for each in lookout.feed(grid) if lookout.is_trouble(each)]
 
-    result: dict[str, float] = {"false": sum(alarms(losses))}
+    result: dict[str, float] = {"false": len(alarms(losses))}
     for size in SIZES:
         places = chance.choices(range(20, steps), k=_PLANTS)
         result[str(size)] = (
-            sum(not alarms([*losses[:at], losses[at] * size])[-1] for at in places) / _PLANTS
+            sum(at not in alarms([*losses[:at], losses[at] * size]) for at in places) / _PLANTS
         )
     return result

@@ -23,7 +23,6 @@ from benchmarks.transformer import VOCABULARY, Job
 
 Result = dict[str, float]
 
-KINDS = ("rate", "batch", "overflow", "dead", "nan_rank", "slow_rank")
 _ROOT = Path(__file__).parents[2]
 
 

@@ -79,10 +79,10 @@ def wide(folder: str, way: str, series: int, steps: int, backends: Any = ("recor
 def command(folder: str, name: str) -> Result:
     """From the start of its process."""
     start = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "writers.cli", name, folder], text=True
-    )
-    return {"wall": time.perf_counter() - start, "names_the_layer": SPIKE in printed}
+    subprocess.check_output([sys.executable, "-m", "writers.cli", name, folder], text=True)
+    return {
+        "wall": time.perf_counter() - start,
+    }
 
 
 def one_series(folder: str) -> Result:

@@ -39,9 +39,10 @@ from writers.record.habits import is_an_evaluation
 from writers.record.layout import RecordError, attempt_numbers
 from writers.record.lock import FolderInUse, is_held
 from writers.record.marks import PEER, RANK
+from writers.run.fork import inherit
 from writers.run.open_run import start_without_console
 from writers.run.run import Run
-from writers.run.start import has_logs, inherit
+from writers.run.start import has_logs
 from writers.run.storage import RunStorage, closes_by_itself, go_to, open_in
 
 _RANK_0_WAIT_S, _JOIN_S = 2, 10

@@ -131,7 +131,7 @@ class Catalog:
         self._patterns: dict[tuple[str, str], Any] = {}
         self._pinned: dict[str, dict[str, Any]] = {}
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._places
 
     def define(self, pattern: str, fields: dict[str, Any]) -> None:

@@ -94,7 +94,8 @@ class Singler:
         if (key := (whole.name, ending)) not in self._series:
             if (count := len(self._series)) >= MAX_NAMES:
                 message = f"Single ranks' values have {count:,} names, and get no more."
-                return self._warn_once("ranks' names", message)  # type: ignore[func-returns-value]
+                self._warn_once("ranks' names", message)
+                return None
             is_asked_for = whole.across_ranks == "each"
             self._series[key] = whole._replace(
                 name=f"{whole.name}/{ending}",

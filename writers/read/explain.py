@@ -1,6 +1,8 @@
 """What went wrong first: the series around a run's first trouble, by when each left its range."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +47,7 @@ class Explanation(NamedTuple):
 
 def survey(run: StoredRun) -> Survey:
     def read() -> Survey:
-        lookout, found, gaps = _lookout(run), {}, [1]
+        lookout, found, gaps = _lookout(run), dict[int, Departure](), [1]
         ends = Ends(len(run.series))
         for grid in grids(run.source, None):
             ends.add(grid)
@@ -115,7 +117,7 @@ def _around(
 ) -> list[Departure]:
     """Each series' first departure that is trouble, or that lasts until the moment."""
     first, last = clock - WINDOW * spacing, clock + LAG * spacing
-    lookout, found = _lookout(run, _NEAR_FACTOR), {}
+    lookout, found = _lookout(run, _NEAR_FACTOR), dict[int, Departure]()
     for grid in grids(run.source, None, (first - (WINDOW + LAG) * spacing, last)):
         found |= {id(each): each for each in lookout.feed(grid)}
 
@@ -132,6 +134,9 @@ def _around(
     by_name: dict[str, Departure] = {}
     for each in sorted(kept, key=order_of):
         by_name.setdefault(each.series.name, each)
+    for name, each in by_name.items():  # a rank's own series may have started only now
+        if math.isnan(each.usual) and (whole := by_name.get(name.rpartition("/rank")[0])):
+            by_name[name] = replace(each, usual=whole.usual)
     return [*by_name.values()]
 
 

@@ -232,7 +232,7 @@ class StoredRun:
         if self.parent is None:
             return curve
         is_own = curve.clocks >= self.parent.step
-        return Curve(curve.series, *(column[is_own] for column in curve[1:]))  # type: ignore[arg-type]
+        return Curve(curve.series, *(column[is_own] for column in curve[1:]))
 
     def scores(self, names: Collection[str]) -> dict[str, Score]:
         """A fork's are of its own steps: it must not win with its parent's best."""

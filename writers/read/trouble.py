@@ -65,14 +65,14 @@ class Lookout:
         name = each.series.name
         if of_watch := _OF_WATCH.search(name):
             return each.way != "down" or of_watch[1] != "update"  # that follows the rate
+        is_a_score = names.direction(each.series) == "max" and not names.is_guessed(each.series)
         if each.way == "broken":  # COCO's evaluation gives NaN for an empty class
-            return names.is_a_loss(name) or not names.is_evaluation(name)
+            return names.is_a_loss(name) or not (is_a_score or names.is_evaluation(name))
         if each.way == "down":
             return bool(_OF_A_LAYER.search(name)) and not names.is_a_loss(name)
         if name.endswith(LOSS_SCALE):
             return False
         is_housekeeping = names.rank_of(name) >= Rank.RATE and not _OF_A_LAYER.search(name)
-        is_a_score = names.direction(each.series) == "max" and not names.is_guessed(each.series)
         return not (is_housekeeping or is_a_score)
 
     def is_routine(self, each: Departure) -> bool:

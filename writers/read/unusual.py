@@ -108,12 +108,14 @@ class Detector:
         fields = [place, columns[place], self._counts[columns[place]] + row, counts]
         fields += [grid.steps[row], grid.clocks[row], grid.values[row, place], usual[starts]]
         fields += [sizes[furthest], grid.values[rows[furthest], place], known[starts]]
-        for at, column, first, count, *rest, size, peak, before in zip(
+        for at, column, first, count, step, clock, value, middle, size, peak, before in zip(
             *[e.tolist() for e in fields], strict=True
         ):
             way, (expected, each) = "up" if size > 0 else "down", self._open.get(column, (-1, None))
             if each is None or expected != first or each.way != way:
-                each = Departure(grid.series[at], *rest, way, 0, 0, known=before)  # type: ignore[call-arg, arg-type]
+                each = Departure(
+                    grid.series[at], step, clock, value, middle, way, 0, 0, known=before
+                )
             if abs(size) > each.size:
                 each.size, each.peak = abs(size), peak
             each.count += count

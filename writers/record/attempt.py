@@ -56,7 +56,8 @@ class Record:
         """An attempt that is starting has its facts first."""
         holes = max(numbers, default=-1) + 1 - len(numbers)
         lost = [n for n in numbers if n not in present and read_facts(self.run, n).get("size")]
-        if (holes or lost) and numbers == layout.attempt_numbers(self.run):
+        is_odd = (holes or lost) and not layout.inheriting_folder(self.run).exists()
+        if is_odd and numbers == layout.attempt_numbers(self.run):
             first = min([*lost, next(n for n, each in enumerate([*numbers, None]) if n != each)])
             others = f", as are {holes + len(lost) - 1:,} more" if holes + len(lost) > 1 else ""
             path = layout.attempt_file(self.run, first)

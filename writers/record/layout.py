@@ -121,6 +121,11 @@ def moving_folder(run: Path) -> Path:
     return run / "previous" / ".moving"
 
 
+def inheriting_folder(run: Path) -> Path:
+    """It is there while a fork's history is put in place."""
+    return run / ".inheriting"
+
+
 def attempt_numbers(run: Path) -> list[int]:
     """Of every attempt that has left either of its files."""
     try:

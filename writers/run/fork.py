@@ -16,19 +16,17 @@ from writers.record.inherited import Share
 from writers.record.media import StoredContent
 from writers.record.source import Source
 
-_DRAFT = ".inheriting"
-
 
 def is_cut_short(folder: Path) -> bool:
     """Whether a kill has left some of the history's files outside the record."""
-    return bool(layout.attempt_numbers(folder / _DRAFT))
+    return bool(layout.attempt_numbers(layout.inheriting_folder(folder)))
 
 
 def inherit(folder: Path, parent: Path, step: int) -> None:
     """The new run then needs nothing of the parent's folder. After a kill it can be done again."""
     from writers.read.sources.stored import Stored
 
-    draft = folder / _DRAFT
+    draft = layout.inheriting_folder(folder)
     shutil.rmtree(draft, ignore_errors=True)
     layout.create(draft)
     (stored := Stored(parent)).refresh()

@@ -1,6 +1,7 @@
 """`ModelWatch`: hooks that measure a model's step, and put the norms once that is over."""
 
 import importlib
+import operator
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -110,6 +111,7 @@ class ModelWatch:
         self._waiting: list[tuple[int, bool, _Step]] = []  # each with its number, if known
         self._before_update: dict[str, torch.Tensor] = {}
         self._first_module: str | None = None
+        self._old_gradients: tuple[list[Any], list[int]] | None = None
         self._scaler: Any = None
         self._has_an_optimiser = self._has_waited = False
         self._idle_since: float | None = None
@@ -131,7 +133,14 @@ class ModelWatch:
         if hasattr(optimisers, "register_optimizer_step_pre_hook"):  # since torch 2.0
             keep(optimisers.register_optimizer_step_pre_hook(self._before_optimiser))
             keep(optimisers.register_optimizer_step_post_hook(self._after_optimiser))
-        keep(patches.hearing_of_training(self._after_backward, self._on_scale, self._on_rescale))
+        keep(
+            patches.hearing_of_training(
+                before_backward=self._before_backward,
+                after_backward=self._after_backward,
+                after_scale=self._on_scale,
+                after_update=self._on_rescale,
+            )
+        )
 
     def close(self) -> None:
         """Put what has been measured, and take the hooks off."""
@@ -187,11 +196,21 @@ class ModelWatch:
             self._warn(error)
 
     @_guarded
-    def _after_backward(self) -> None:
-        step = self._step
-        if step is None or step.is_over:
-            if all(each.grad is None for each in self._named.values()):
-                return  # it was another model's
+    def _before_backward(self, _: object = None) -> None:
+        """Where it matters, the gradients as they are will show whether it was another model's."""
+        step, self._old_gradients = self._step, None
+        if step is None or step.is_over or step.has_gradients:
+            grads = [each.grad for each in self._named.values()]
+            self._old_gradients = grads, internals.versions_of(grads)
+
+    @_guarded
+    def _after_backward(self, _: object = None) -> None:
+        old, self._old_gradients = self._old_gradients, None
+        if old:
+            grads = [each.grad for each in self._named.values()]
+            if all(map(operator.is_, grads, old[0])) and internals.versions_of(grads) == old[1]:
+                return
+        if (step := self._step) is None or step.is_over:
             step = self._current()
         step.has_gradients = True
         if not (self._takes_parameters and (step.wants_norms or step.wants_histograms)):
@@ -215,7 +234,7 @@ class ModelWatch:
     def _on_scale(self, scaler: Any) -> None:
         self._scaler = scaler if scaler.is_enabled() else None
 
-    def _on_rescale(self) -> None:
+    def _on_rescale(self, _: object) -> None:
         """The scaler's `update` ends a step even if the optimiser's was skipped."""
         if (step := self._step) and not step.is_over and self._scaler is not None:
             self._end(step)

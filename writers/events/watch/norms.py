@@ -14,7 +14,7 @@ class Norms(NamedTuple):
     names: list[str]
     values: torch.Tensor
 
-    def __or__(self, other: "Norms | None") -> "Norms":  # type: ignore[override]
+    def __or__(self, other: "Norms | None") -> "Norms":
         if other is None or not set(self.names).isdisjoint(other.names):
             return self
         return Norms(other.names + self.names, in_one_place([other.values, self.values], torch.cat))
