@@ -177,7 +177,8 @@ class RecordedRun:
 
         ``cause`` says in a sentence why it ended. ``exit_code`` is negative for a signal, and
         ``stalled`` is the time of its last value if it hangs, and ``stalled_ranks`` says where each
-        rank is then. ``diff`` has the uncommitted code, and ``packages`` and ``hardware`` are dicts.
+        rank is then. ``diff`` has the uncommitted code, and ``packages`` and ``hardware`` are
+        dicts.
         """
         rows = [
             row | {"config": parsed(row["config"])} | setup.read(self.path, row["attempt"])
