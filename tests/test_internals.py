@@ -55,6 +55,7 @@ def test_torchs_fused_calls():
     internals.subtract_from(copies, [each * 2 for each in tensors])
     assert torch.stack(internals.norms_of(copies)).tolist() == [600, 1] and tensors[1] == 1
     assert internals.norms_of([tensors[0].half()])[0].item() == 600
+    assert internals.divided([torch.ones(())], [4.0])[0] == 0.25
     assert internals.versions_of([tensors[0], None, tensors[1].add_(1)]) == [0, 1]
 
 

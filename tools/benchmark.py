@@ -313,6 +313,8 @@ def layers() -> None:
                 print(
                     f"  {name}: {duration(measure('layers.command', 3, folder, name=name)['wall'])}"
                 )
+            again = measure("layers.resume", 1, folder, series=series, step=steps - 10)
+            print(f"  a resume of ten steps: {duration(again['wall'])}")
             fork = measure("layers.fork", 1, folder, step=steps - 10)
             print(
                 f"  a fork: {duration(fork['wall'])}, and {fork['own']:.1f} MB of its own",

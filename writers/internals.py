@@ -61,6 +61,18 @@ def norms_of(tensors: list[Any]) -> list[Any]:
         return torch._foreach_norm([e if e.element_size() > 2 else e.float() for e in tensors])
 
 
+def divided(tensors: list[Any], numbers: list[float]) -> list[Any]:
+    """With no copy of the numbers to a device."""
+    return sys.modules["torch"]._foreach_div(tensors, numbers)
+
+
+def is_transforming() -> bool:
+    """Whether tensors may be stand-ins, as under `vmap` and `torch.export`."""
+    torch = sys.modules["torch"]
+    is_exporting = hasattr(torch, "compiler") and getattr(torch.compiler, "is_compiling", bool)()
+    return is_exporting or getattr(torch._C, "_are_functorch_transforms_active", bool)()
+
+
 def versions_of(tensors: list[Any]) -> list[int]:
     """Each one's rises with any change in place. None counts for nothing."""
     return [getattr(each, "_local_tensor", each)._version for each in tensors if each is not None]

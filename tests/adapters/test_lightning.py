@@ -54,6 +54,16 @@ def make_trainer(folder, logger=None, **options):
     )
 
 
+@pytest.mark.parametrize("way", ["config", "storage"])
+def test_a_watch_lasts_through_a_resume(tmp_path, way):
+    for epochs, checkpoint in [(1, None), (2, tmp_path / "checkpoints/last.ckpt")]:
+        cfg = {"WRITERS": {"MONITORS": {"NORM_PERIOD": int(way == "config")}}}
+        logger, model = WritersLogger(tmp_path, backends=["record"], cfg=cfg), Model(0)
+        way == "storage" and logger.storage.watch(model)
+        make_trainer(tmp_path, logger, max_epochs=epochs).fit(model, DATA, ckpt_path=checkpoint)
+    assert list(read_run(tmp_path).scalars("norm/gradient/layer.bias").step) == [*range(20)]
+
+
 def test_a_crash_a_resume_and_a_test_make_one_history(tmp_path):
     with pytest.raises(ZeroDivisionError):
         make_trainer(tmp_path).fit(Model(0, crash_at=17), DATA, DATA)

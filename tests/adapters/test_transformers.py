@@ -47,7 +47,8 @@ def make_arguments(folder, **options):
 
 def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
     args = make_arguments(tmp_path)
-    callbacks = [WritersCallback(backends=["json", "tensorboard", "record"]), Crash()]
+    cfg = {"WRITERS": {"MONITORS": {"NORM_PERIOD": 2}}}
+    callbacks = [WritersCallback(backends=["json", "tensorboard", "record"], cfg=cfg), Crash()]
 
     def make_trainer(attempt):
         return transformers.Trainer(Model(attempt), args, None, DATA, DATA, callbacks=callbacks)
@@ -60,6 +61,7 @@ def test_a_crash_a_resume_and_an_evaluation_make_one_history(tmp_path):
     for shown in (read_json(tmp_path), read_tensorboard(tmp_path)):
         assert shown.series("train/loss") == [(step, 1 + (step > 10)) for step in range(2, 21, 2)]
         assert shown.series("eval/loss") == [(5, 1), (10, 1), (15, 2), (20, 2)]
+        assert shown.steps("norm/gradient") == shown.steps("train/loss")
         assert shown.series("test/loss") == [(20, 2)]
     assert list(read_run(tmp_path).media().kind) == ["hparams"]
 

@@ -117,6 +117,7 @@ LOOPS = {  # what a loop does after its n-th step, and the steps at which the no
     "log from 1": (lambda run, n: run.log({"loss": 1}, n + 1), range(1, 7)),
     "log now and then": (lambda run, n: n % 3 == 2 and run.log({"loss": 1}, n + 50), range(50, 56)),
     "log by tokens": (lambda run, n: run.log({"loss": 1}, 512 * (n + 1)), range(512, 3073, 512)),
+    "log by epoch": (lambda run, n: n % 2 and run.log({"loss": 1}, n // 2), [0, 0, 1, 1, 2, 2]),
     "nothing": (lambda run, n: None, range(6)),
 }
 
@@ -132,6 +133,7 @@ def test_the_norms_are_at_the_loops_own_steps(tmp_path, loop, period):
             one_step(model, optimizer)
             with torch.no_grad():
                 model(torch.ones(2, 3))
+            model.eval()(torch.ones(2, 3)), model.train()
             LOOPS[loop][0](run, number)
     for name in ("norm/gradient", "norm/activation/act"):
         assert list(read_run(tmp_path).scalars(name).step) == list(
@@ -173,6 +175,23 @@ def test_a_step_that_amp_skips_has_its_gradient_and_no_update_and_is_no_trouble(
     assert logged(tmp_path, "norm/loss_scale") == {0: 65536, 1: 65536, 2: 32768}
 
 
+@needs_hooks
+@pytest.mark.parametrize("rounds", [1, 3])
+def test_a_critic_that_its_generator_also_passes_through(tmp_path, rounds):
+    critic, generator = Model(), nn.Linear(3, 3)
+    optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in (critic, generator)]
+    with open_run(tmp_path, ["record"]) as run:
+        run.watch(critic), run.watch(generator)
+        for step in range(4):
+            for _ in range(rounds):
+                one_step(critic, optimizers[0])
+            one_step(lambda batch: 9 * critic(generator(batch)), optimizers[1])
+            run.log({"loss": 1}, step)
+    own = read_run(tmp_path).scalars("norm/gradient/last.bias")
+    assert list(own.step) == sorted([*range(4)] * rounds) and set(own.value) == {2}
+    assert list(read_run(tmp_path).scalars("Linear/norm/update").step) == [*range(4)]
+
+
 def test_nothing_is_read_from_the_device(tmp_path, warnings):
     model = nn.Linear(1, 1, bias=False)
     model.weight = nn.Parameter(on_device([[2.0]]))
@@ -209,6 +228,17 @@ def test_copies_of_the_model_are_not_watched_and_need_no_library(tmp_path):
         watch.close()
         one_step(model, optimizer), run.step()
     assert set(read_run(tmp_path).scalars().step) == {2}
+
+
+@needs_compile
+def test_tracing_exporting_and_mapping_a_watched_model_measure_nothing(tmp_path, warnings):
+    optimizer = torch.optim.SGD((model := Model().eval()).parameters(), 0.1)
+    with open_run(tmp_path, ["record"]) as run:
+        run.watch(model)
+        torch.jit.trace(model, batch := torch.full((2, 3), 9.0))
+        torch.export.export(model, (batch,)), torch.vmap(model)(batch)
+        one_step(model, optimizer), run.step()
+    assert logged(tmp_path, "norm/activation/model_input") == {0: 1} and not warnings
 
 
 def test_two_models_the_configs_periods_and_more_for_dashboards(tmp_path, warnings):

@@ -107,9 +107,15 @@ def test_healthy_ups_and_downs_are_no_trouble(tmp_path):
         "bbox/AP-cat": jumps(1, math.nan),
         "skipped": jumps(0, 1),
     }
+    curves |= {"seq_len": jumps(128, 512), "norm/weight": jumps(3, 11)}
     curves |= {f"norm/update/{name}": jumps(1e-5, 0.1) for name in LAYERS}
     assert read_run(record(tmp_path, curves)).explain().empty
-    assert "Nothing stands out in its 54 series." in writers("explain", tmp_path)
+    assert "Nothing stands out in its 56 series." in writers("explain", tmp_path)
+
+
+def test_a_noisy_loss_that_rises_for_good_is_trouble(tmp_path):
+    losses = [*np.random.default_rng(0).uniform(0.05, 0.6, 300).tolist(), *[1.2] * 50]
+    assert list(read_run(record(tmp_path, {"loss": losses})).explain().step) == [300]
 
 
 def test_a_crash_is_explained_by_what_led_up_to_it(tmp_path):

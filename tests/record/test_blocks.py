@@ -17,14 +17,12 @@ from writers.record.grids import grids
 
 @pytest.fixture
 def small(monkeypatch):
-    for name, value in {
-        "WIDE": 4,
-        "_TILE_VALUES": 4,
-        "_MIN_TILE_COLUMNS": 2,
-        "_PIECE_VALUES": 9,
-    }.items():
+    for name, value in {"WIDE": 4, "_TILE_VALUES": 4, "_MIN_TILE_COLUMNS": 2}.items():
         monkeypatch.setattr(f"writers.record.blocks.{name}", value)
     monkeypatch.setattr("writers.record.index.SEGMENT_BATCHES", 2)
+    monkeypatch.setattr("writers.record.grids._BLOCK_VALUES", 9)
+    monkeypatch.setattr("writers.record.blocks._UNPROVEN_LAYOUTS", 64)
+    monkeypatch.setattr("writers.record.delegates.MAX_SHOWN_IN_FAMILIES", 4)
 
 
 def rows_of(table):
@@ -32,6 +30,10 @@ def rows_of(table):
         (n, s, repr(v))
         for n, s, v in zip(table["name"], table["step"], table["value"], strict=True)
     ]
+
+
+def by_name(rows):
+    return sorted(rows, key=lambda row: row[0])
 
 
 def in_grids(folder):
@@ -74,14 +76,14 @@ def test_any_puts_through_resumes_and_a_fork(small, tmp_path_factory, attempts, 
         run.put_scalar("own", 1)
     assert rows_of(read_run(root / "a").scalars()) == expected
     assert rows_of(read_run(root / "a").scalars("v/3")) == [e for e in expected if e[0] == "v/3"]
-    assert sorted(in_grids(root / "a")) == sorted(expected)
+    assert by_name(in_grids(root / "a")) == by_name(expected)
     assert sorted(e[:2] for e in read_json(root / "a").scalars) == sorted(e[:2] for e in expected)
     shutil.rmtree(root / "a/record/cache", ignore_errors=True)
     assert rows_of(read_run(root / "a").scalars()) == expected
     shutil.rmtree(root / "a")
     inherited = [*(row for row in expected if row[1] < fork), ("own", fork, "1.0")]
     assert rows_of(read_run(root / "b").scalars()) == inherited
-    assert sorted(in_grids(root / "b")) == sorted(inherited)
+    assert by_name(in_grids(root / "b")) == by_name(inherited)
     main(["sync", str(root / "b"), "--to", "json"])
     assert sorted(e[:2] for e in read_json(root / "b").scalars) == sorted(e[:2] for e in inherited)
 
@@ -129,13 +131,29 @@ def test_names_that_never_repeat_get_few_layouts(small, tmp_path):
     assert list(read_run(tmp_path).scalars("v/65").value) == [3, 2, 1, 0]
 
 
-def test_a_resume_finds_its_point_among_thousands_of_names(tmp_path):
+def test_lost_names_cost_only_their_blocks(tmp_path, warnings):
+    wide_run(tmp_path, 50)
+    first, second, *_ = stream.scan(file := layout.attempt_file(tmp_path, 0), pytest.fail)
+    with open(file, "r+b") as opened:
+        opened.write(bytes(len(first.data) + len(second.data)))
+    main(["sync", str(tmp_path), "--to", "json", "WRITERS.PERIOD=1"])
+    assert read_json(tmp_path).names() == {"loss"} and read_json(tmp_path).steps("loss")[-30:] == [
+        *range(20, 50)
+    ]
+    assert any("is damaged" in each for each in warnings)
+
+
+@pytest.mark.parametrize("others", [{"loss": 1}, {}])
+def test_a_resume_among_thousands_of_names_marks_a_family_as_one(tmp_path, others):
     def train(steps, value):
-        with open_run(tmp_path, ["record"], resume=True) as run:
+        with open_run(tmp_path, ["record", "json"], resume=True) as run:
             for step in steps:
-                run.log({f"v/{n}": value for n in range(1500)} | {"loss": value}, step)
+                run.put_vector("shown", np.full(8, value), cur_iter=step)
+                run.log({f"v/{n}": value for n in range(6000)} | others, step)
 
     train(range(30), 1.0)
     train(range(10, 25), 2.0)
-    for name in ("loss", "v/1499"):
+    for name in ("shown/7", "v/5999"):
         assert list(read_run(tmp_path).scalars(name).value) == [1] * 10 + [2] * 15
+    assert read_json(tmp_path).series("shown/7")[-1] == (24, 2)
+    assert sum(len(mark.spans) for mark in one_run(tmp_path).source.attempts[1].marks()) < 100

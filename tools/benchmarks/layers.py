@@ -92,6 +92,17 @@ def one_series(folder: str) -> Result:
     return {"wall": time.perf_counter() - start, "count": count}
 
 
+def resume(folder: str, series: int, step: int) -> Result:
+    """Ten steps before its end, to the close."""
+    labels, data, open_run = _labels(series), _norms(series, 10), writers.open_run
+    start = time.perf_counter()
+    with open_run(folder, resume=True) as run:
+        for number, row in enumerate(data, step):
+            run.put_vector("grad_norm", row, labels, number)
+            run.log({"loss": row[0]}, number)
+    return {"wall": time.perf_counter() - start}
+
+
 def fork(folder: str, step: int) -> Result:
     """Until its first value has been put, and the bytes that it doesn't share."""
     open_run, start = writers.open_run, time.perf_counter()

@@ -176,6 +176,7 @@ class _Follower(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Lightning logs the hyperparameters as they were at first, before any tuner."""
         self.on_sanity_check_start(trainer, pl_module)
+        self._run.watch(pl_module)
         first, now = pl_module.hparams_initial, pl_module.hparams
         tuned = {k: v for k, v in now.items() if k in self.hparams and str(v) != str(first.get(k))}
         if tuned and trainer.is_global_zero:

@@ -73,14 +73,28 @@ class TrainersRun:
         if self.follows_steps or (self.is_training and self.run and self.run.storage.iter == step):
             return
         if step or not (self._is_new and self.run and self.run.start_iter == 0):
+            watches = [*self.run.buffer.model_watches.values()] if self.run else []
             self.close()
             hparams, self._hparams = self._hparams, {}
             run = self._start(start_iter=step, resume=self._is_new and not step)
             run.storage.iter = step
+            for each in watches:
+                run.storage.watch(each.model, each.periods[0])
             if not (step or self._is_new):
                 _take_along(run, self._before_training, self._first_before_training)
             self.add_hparams(hparams)
         self.is_training, self._is_new, self._before_training = True, False, {}
+
+    def watch(self, model: Any, shift: int = 0) -> None:
+        """As training begins, if the config asks for norms or histograms."""
+        if (
+            (run := self.run)
+            and any(periods := run.buffer.watch_periods)
+            and not run.buffer.model_watches
+        ):
+            from writers.events.watch import ModelWatch
+
+            ModelWatch(run.buffer, "", model, *periods).shift = shift
 
     def add_hparams(self, values: Mapping[str, Any]) -> None:
         """They wait until the run is open. A resume doesn't put those that it has again."""
@@ -150,7 +164,7 @@ class TrainersRun:
         storage = start_without_console(self.folder, defaults, None, self.options | where)
         storage.define("*", reduce="all")
         self.run = run = Run.of(storage)
-        run.clock.has_loop = True
+        run.clock.has_loop, run.expects_a_watch = True, False
         self.add_hparams({})
         return run
 

@@ -45,6 +45,7 @@ class WritersCallback(TrainerCallback):
             self._trial = _trial(self._root(args), state) if state.is_hyper_param_search else ""
             self._prepare(args).begin_training(state.global_step)
             self._is_training(True)
+            self._run.watch(model, shift=1)
             config = getattr(model, "config", None) or {}
             config = config.to_dict() if hasattr(config, "to_dict") else config
             config = config if isinstance(config, dict) else {}

@@ -7,7 +7,7 @@ a bookmark or to the record's start. The back end then says what it holds from t
 what is hidden. So no note has to be right for the back end to end up right.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress
@@ -23,6 +23,7 @@ from writers.delivery.notes import Notes
 from writers.delivery.outlet import Outlet
 from writers.delivery.replay import Replayed, names_as_met
 from writers.events.chunk import Chunk
+from writers.events.names import Series
 from writers.events.scalars import are_shown
 from writers.record.marks import LAST, Key, Mark, merged
 from writers.record.source import Place, Source, StoredAttempt
@@ -136,19 +137,18 @@ class Position:
     def _due(self, source: Source, marks: Marks, applied: dict[int, int]) -> list[Mark]:
         """The marks that are new since `applied`, with the back end's names."""
         joiners = {attempt.number for attempt in source.attempts if attempt.join}
-        due = [
-            mark if number in joiners else _widened(mark, source, marks)
-            for number, each in marks.items()
-            for mark in merged(each[applied.get(number, 0) :])
-        ]
+        new = [(n, mark) for n, each in marks.items() for mark in merged(each[applied.get(n, 0) :])]
+        series = source.series() if new else {}
+        shown = [(number, mark.for_dashboards(series)) for number, mark in new]
+        due = [mark if n in joiners else _widened(mark, series, marks) for n, mark in shown]
         joined: list[Key] = []
         for attempt in source.attempts if any(mark.retrained for mark in due) else ():
             if attempt.join:
-                joined += [(name, "scalar") for name in attempt.outline().series]
+                joined += [
+                    (k, "scalar") for k, e in attempt.outline().series.items() if e.dashboards
+                ]
                 joined += {(event.name, event.kind) for event in attempt.media()}
-        series = source.series().values() if due else ()
-        unshown = {(each.name, "scalar") for each in series if not each.dashboards}
-        return [mark.renamed(self._outlet.naming.show, joined, unshown) for mark in due]
+        return [mark.renamed(self._outlet.naming.show, joined) for mark in due]
 
     def _find_a_bookmark(self, source: Source, marks: Marks) -> dict[str, Any] | None:
         """The newest before which the back end is as it was, and nothing has been hidden since."""
@@ -321,18 +321,18 @@ def _for_dashboards(
     return replace(chunk, scalars=lambda: shown), ends
 
 
-def _widened(mark: Mark, source: Source, marks: Marks) -> Mark:
+def _widened(mark: Mark, known: Mapping[str, Series], marks: Marks) -> Mark:
     """A median or a sum can't be mended alone, so such a name is sent again from there on.
 
     A sum goes back to any value that was replaced with no training after it, since that value's
     point is out of order, and says nothing of the values before it.
     """
-    if mark.point is not None or not source.attempts:
+    if mark.point is not None or not known:
         return mark
     alone = [m for each in marks.values() if not any(m.retrained for m in each) for m in each]
     spans = dict(mark.spans)
-    for name, series in source.series().items():
+    for name, series in known.items():
         if series.reduce != "all" and (key := (name, "scalar")) in spans:
-            others = [m.spans.get(key, ()) for m in alone if series.reduce == "sum"]
+            others = [m.of_a_series(series)[0] for m in alone if series.reduce == "sum"]
             spans[key] = [(min(chain(spans[key], *others))[0], LAST)]
     return replace(mark, spans=spans)

@@ -11,6 +11,7 @@ from writers.delivery.retry import Retry, insist
 from writers.events.chunk import Chunk
 from writers.notices import describe, logger
 from writers.record.attempt import Record, RecordedAttempt, read_chunks
+from writers.record.delegates import Delegates
 from writers.record.facts import training_facts
 from writers.record.habits import is_an_evaluation
 from writers.record.marks import HELPERS, PEER, Mark
@@ -115,7 +116,10 @@ class Recording:
 
     def _decide(self, chunk: Chunk) -> list[Mark]:
         def take() -> list[Mark]:
-            self.rule = self.rule or self._choose_a_rule()
+            if self.rule is None:
+                delegates = Delegates({} if self.join in HELPERS else self.others().series())
+                self.rule = self._choose_a_rule()
+                self.rule.delegates = delegates
             self.rule.started = self._started
             return self.rule.take(chunk)
 

@@ -256,10 +256,10 @@ class Buffer:
         self.entries.append((ids, values, *self._clocks(step), 1.0, x))
         self.grow(ENTRY_BYTES + VALUE_BYTES * len(ids) // 4)
 
-    def put_what_watches_hold(self, is_the_end: bool = False) -> None:
+    def put_what_watches_hold(self, at_once: bool = False) -> None:
         """The norms of each watched model's last step, if that is over."""
         for watch in [*self.model_watches.values()]:
-            watch.put_the_step(is_the_end)
+            watch.put_the_step(at_once)
 
     def remember_layout(self, key: tuple[Any, ...], tensor: type | None) -> None:
         """Open the fast path of `put_scalars` to a prefix, a hint and a tuple of names.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from writers.events.names import Series
+from writers.events.names import WIDE, Series
 from writers.events.scalars import NO_SCALARS, Scalars, remembered
 from writers.events.shards import is_dtensor
 from writers.events.snapshots import Snapshot, is_tensor, numeric, on_device
@@ -27,6 +27,8 @@ Entry = tuple[bytes, bytes | Snapshot, int, int, float, Number, Number]
 ENTRY_BYTES = 168  # what an entry and a value cost in memory, at most, until they are written
 VALUE_BYTES = 52
 SNAPSHOT_BYTES = 1024  # of one number on a device, which allocates 512 bytes at the least
+
+_MANY_VALUES = 8192  # more than the journal takes
 
 pack_id = struct.Struct("=i").pack
 pack_value = struct.Struct("=d").pack
@@ -146,15 +148,17 @@ def _to_columns(entries: list[Any], table: list[Series]) -> Scalars:
     if not entries:
         return NO_SCALARS
     packed_ids, values, *context = zip(*entries, strict=True)
-    places, numbers = _number_from_zero(frozenset(packed_ids))
-    ids = numbers[np.frombuffer(b"".join(packed_ids), np.int32)]
+    ids = np.frombuffer(b"".join(packed_ids), np.int32)
+    if len(table) >= WIDE and len(ids) >= max(len(table) // 16, _MANY_VALUES):
+        series = _all_series(table, len(table))  # so that it is the same wherever a step was cut
+    else:
+        places, numbers = _number_from_zero(frozenset(packed_ids))
+        series, ids = _series_at(places, table), numbers[ids]
     clocks, others = np.array(context[:2], np.int64), np.array(context[2:], np.float64)
     if len(ids) != len(entries):
         counts = np.array([len(packed) // 4 for packed in packed_ids])
         clocks, others = clocks.repeat(counts, axis=1), others.repeat(counts, axis=1)
-    return Scalars(
-        _series_at(places, table), ids, np.frombuffer(b"".join(values)), *clocks, *others
-    )
+    return Scalars(series, ids, np.frombuffer(b"".join(values)), *clocks, *others)
 
 
 @lru_cache(maxsize=16)  # one write nearly always has the names of the last
@@ -169,3 +173,8 @@ def _number_from_zero(packed_ids: frozenset[bytes]) -> tuple[np.ndarray, np.ndar
 @remembered
 def _series_at(places: np.ndarray, table: list[Series]) -> tuple[Series, ...]:
     return tuple([table[place] for place in places.tolist()])
+
+
+@remembered
+def _all_series(table: list[Series], count: int) -> tuple[Series, ...]:
+    return tuple(table[:count])

@@ -1,5 +1,6 @@
 """`put_vector`: many series for the cost of one put."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -49,18 +50,32 @@ def put_vector(
 
 
 def _as_vector(values: Any) -> Any:
-    if isinstance(values, list | tuple) and values and is_tensor(first := values[0]):
-        import torch
-
-        parts = [torch.as_tensor(each, device=first.device) for each in values]
-        if any(each.numel() != 1 or not is_whole(each) for each in parts):
-            raise ValueError("each tensor of a list must be one whole number")
-        values = torch.stack([widened(numeric(each)).reshape(()) for each in parts])
+    if isinstance(values, list | tuple) and any(
+        map(is_tensor, {type(e): e for e in values}.values())
+    ):
+        values = _stacked(values)
     if not is_whole(values):
         raise ValueError("each rank has only a part of this DTensor; put its full_tensor()")
     if (data := numeric(values)).ndim != 1:
         raise ValueError(f"needs one row of numbers, not shape {tuple(data.shape)}")
     return data
+
+
+def _stacked(values: Any) -> Any:
+    """With no copy between the host and a device, which would wait."""
+    torch, parts = sys.modules["torch"], []
+    if not all(map(is_whole, values)):
+        raise ValueError("each rank has only a part of a DTensor here; put its full_tensor()")
+    like = next((each for each in values if on_device(each)), None)
+    if like is None:
+        return np.array([*map(to_number, values)])
+    for each in values:
+        if not on_device(each):
+            each = torch.full((), to_number(each), device=like.device)
+        if each.numel() != 1:
+            raise ValueError(f"needs one number in each tensor, not shape {tuple(each.shape)}")
+        parts.append(widened(numeric(each)).reshape(()).to(like.device))
+    return torch.stack(parts)
 
 
 def _listed(labels: Any) -> list[Any] | range:

@@ -65,6 +65,11 @@ def _powers(series: tuple[Series, ...]) -> np.ndarray:
     return np.array([float(each.across_ranks.partition(" ")[2] or 1) for each in series])
 
 
+@remembered
+def _ranks_needed(series: tuple[Series, ...], needed: dict[str, int], _: int) -> np.ndarray:
+    return np.array([needed.get(each.name, 0) for each in series], int)
+
+
 def _repeats(*keys: np.ndarray) -> np.ndarray:
     """For each row, how many earlier ones have the same keys."""
     order = np.lexsort(keys)
@@ -174,7 +179,7 @@ class Merger:
             mean = np.where(rows.min == rows.max, rows.min, mean)  # equal values don't round
             mean **= 1 / _powers(series)[places]
         if needed := self._catalog.ranks_needed:
-            lacking = rows.ranks < np.array([needed.get(each.name, 0) for each in series])[places]
+            lacking = rows.ranks < _ranks_needed(series, needed, len(needed))[places]
             for place in set(places[lacking].tolist()):
                 self._on_missing_parts(series[place].name)
         values = np.choose(way, [mean, rows.sum, rows.min, rows.max, rows.own])

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 
 from writers.events.names import MAX_NAMES, MAX_SHOWN_IN_FAMILIES, Series
-from writers.events.scalars import NO_SCALARS, Scalars, join, remembered
+from writers.events.scalars import NO_SCALARS, Scalars, join, place_in_run, remembered, runs
 
 _OF_TIME = re.compile(r"(^|[\W_])(time|seconds|secs|ms|latency|duration)($|[\W_])", re.I)
 _SLOW_RATIO, _SLOW_VALUES = 2.0, 10  # of the others' mean, for so many values in a row
 _SLOW_SHARE = 0.2  # of a step's seconds, that the others wait
+_MAX_BROKEN_MEMBERS = 10  # of families, at one step
 _AFTER_OTHER_NAMES = 2**30 + 2**20
 
 
 @remembered
 def _are_times(series: tuple[Series, ...]) -> np.ndarray:
     return np.array([not e.family and bool(_OF_TIME.search(e.name)) for e in series], bool)
+
+
+@remembered
+def _are_members(series: tuple[Series, ...]) -> np.ndarray:
+    return np.array([bool(each.family) for each in series], bool)
 
 
 class Singler:
@@ -46,7 +52,11 @@ class Singler:
     def add_odd_ones(self, merged: Scalars, rows: Any) -> None:
         """`rows` is the `Partial` that `merged` was made of."""
         is_odd = (rows.broken > 0) & (rows.broken < rows.ranks)
-        for row in np.flatnonzero(is_odd).tolist():
+        odd = np.flatnonzero(is_odd)
+        is_a_member = _are_members(merged.series)[merged.ids[odd]]
+        members = odd[is_a_member]  # a NaN spreads, and the first few say where from
+        is_early = place_in_run(runs(merged.steps[members]), len(members)) < _MAX_BROKEN_MEMBERS
+        for row in np.union1d(odd[~is_a_member], members[is_early]).tolist():
             rank, value = int(rows.top_rank[row]), float(rows.sum[row])
             self._add(merged, row, f"rank{rank}", value)
             others = f" and {count - 1} more" if (count := rows.broken[row]) > 1 else ""

@@ -88,7 +88,7 @@ def explain(run: StoredRun, step: int | None = None) -> Explanation:
         lines.append(f"It {ending} at step {clock}.")
     if not near:
         lines.append(f"No series leaves its usual range around step {clock}.")
-    elif not first or near[0].series.name != first.series.name:
+    elif not first or (near[0].series.name, near[0].clock) != (first.series.name, first.clock):
         lines.append(f"First to leave its usual range: {in_words(near[0])}")
     lines += _of_ranks(run, near)
     named = {(each.series.name, each.clock) for each in near}
@@ -125,7 +125,8 @@ def _around(
         if each.way == "broken":  # it may only have been so since before these grids
             return False
         lasts = each.clock + each.count * spacing > clock
-        return lookout.is_trouble(each) or (lasts and lookout.may_matter(each))
+        is_near = lasts and each.size >= _NEAR_FACTOR and lookout.may_matter(each)
+        return is_near or lookout.is_trouble(each)
 
     kept = [each for each in found.values() if each.clock >= first and counts(each)]
     kept += [e for e in troubles if e.way == "slow" and e.clock <= last]

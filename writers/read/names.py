@@ -169,6 +169,10 @@ def rank(series: Series) -> Rank:
     return Rank.OTHER if series.family else Rank.DEFINED if series.best else rank_of(series.name)
 
 
+def is_a_setting(name: str) -> bool:
+    return bool(_SETTING.search(_words(name)))
+
+
 def is_a_loss(name: str) -> bool:
     return bool(_LOSS.search(_words(name)))
 

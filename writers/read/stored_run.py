@@ -231,7 +231,9 @@ class StoredRun:
     def _own_part(self, curve: Curve) -> Curve:
         if self.parent is None:
             return curve
-        is_own = curve.clocks >= self.parent.step
+        own = {each["attempt"] for each in self.attempts}  # a resume may go back before the fork
+        first = min([self.parent.step, *(v for k, v in self.starts().items() if k in own)])
+        is_own = curve.clocks >= first
         return Curve(curve.series, *(column[is_own] for column in curve[1:]))
 
     def scores(self, names: Collection[str]) -> dict[str, Score]:

@@ -17,8 +17,10 @@ from writers.read.unusual import Departure, Detector
 SPIKE_FACTOR = 4.0  # for a loss
 _OF_OTHERS, _OF_LASTING_OTHERS = 3, 2  # times as far, since there are many more of them
 _SETTLED, _WHILE_UNSETTLED = 30, 250  # in a warm-up, much grows from 0
+_OF_A_LASTING_LOSS = 0.4
 _LASTING = 5  # values
 _MANY_UPDATES = 4
+_OF_NO_SETTING = 1e5  # reaches: nobody plans such a change
 _OF_WATCH = re.compile(rf"(?:^|/)norm/({'|'.join(NORMS)})(/|$)")
 _OF_A_LAYER = re.compile(r"norm|grad|activation|rms", re.I)
 _LOSSES = (Rank.EVALUATION_LOSS, Rank.LOSS)
@@ -28,6 +30,10 @@ def is_the_loss(series: Series) -> bool:
     return (
         not series.family and names.is_a_loss(series.name) and names.rank_of(series.name) in _LOSSES
     )
+
+
+def _share_of(series: Series) -> float:
+    return _OF_A_LASTING_LOSS if is_the_loss(series) else 1
 
 
 def rank_in(name: str) -> int | None:
@@ -44,7 +50,7 @@ class Lookout:
 
     def __init__(self, factor: float = SPIKE_FACTOR, least: float | None = None) -> None:
         """It finds what is `least` reaches out, and takes a loss that is `factor` for trouble."""
-        self._factor, self._detector = factor, Detector(least or factor)
+        self._factor, self._detector = factor, Detector(least or factor, _share_of)
         self._has_a_scaler = False
         self._new_rates: set[int] = set()  # the clocks at which most layers' updates have jumped
         self._slow: set[str] = set()
@@ -64,6 +70,8 @@ class Lookout:
         """Whether a departure of that series, and in that way, ever does."""
         name = each.series.name
         if of_watch := _OF_WATCH.search(name):
+            if of_watch[1] in ("activation", "weight") and not of_watch[2]:  # its layers say more
+                return each.way == "broken"
             return each.way != "down" or of_watch[1] != "update"  # that follows the rate
         is_a_score = names.direction(each.series) == "max" and not names.is_guessed(each.series)
         if each.way == "broken":  # COCO's evaluation gives NaN for an empty class
@@ -73,7 +81,9 @@ class Lookout:
         if name.endswith(LOSS_SCALE):
             return False
         is_housekeeping = names.rank_of(name) >= Rank.RATE and not _OF_A_LAYER.search(name)
-        return not (is_housekeeping or is_a_score)
+        is_measured = each.series.family or names.is_a_loss(name) or _OF_A_LAYER.search(name)
+        is_planned = (each.was_flat and each.size < _OF_NO_SETTING) or names.is_a_setting(name)
+        return not (is_housekeeping or is_a_score or (is_planned and not is_measured))
 
     def is_routine(self, each: Departure) -> bool:
         """AMP raises its scale until a gradient overflows, and then skips that step.
@@ -91,9 +101,11 @@ class Lookout:
         least = self._factor
         if each.way == "down":
             least = least if each.count >= _LASTING else math.inf
-        elif each.known < _SETTLED and not is_the_loss(each.series):
+        elif is_the_loss(each.series):
+            least *= _OF_A_LASTING_LOSS if each.count >= _LASTING else 1
+        elif each.known < _SETTLED:
             least *= _WHILE_UNSETTLED
-        elif each.size < least * _OF_OTHERS and not is_the_loss(each.series):
+        else:
             least *= _OF_LASTING_OTHERS if each.count >= _LASTING else _OF_OTHERS
         is_far = each.way == "broken" or each.size >= least
         return is_far and not self.is_routine(each) and self.may_matter(each)
@@ -103,7 +115,8 @@ class Lookout:
         found, values = [], {}
         for grid in grids:
             for place, series in enumerate(grid.series):
-                values[series.name] = series, grid, grid.values[:, place]
+                if "rank" in series.name:
+                    values[series.name] = series, grid, grid.values[:, place]
         for name, (_, grid, others) in values.items():
             match = WITHOUT_A_RANK.fullmatch(name)
             if match and name not in self._slow and (own := f"{match[1]}/rank{match[2]}") in values:
@@ -125,7 +138,8 @@ def order_of(each: Departure) -> tuple[Any, ...]:
     series, of_watch = each.series, _OF_WATCH.search(each.series.name)
     is_a_mean = rank_in(series.name) is None
     if of_watch is None:
-        stage = 0.7 if is_the_loss(series) else 0.5 if names.is_a_loss(series.name) else 0.6
+        stage = 0.7 if is_the_loss(series) else 0.6 if names.is_a_loss(series.name) else 0.5
+        stage = 1 if "grad" in series.name.lower() else stage
         return each.clock, stage, 0, -min(each.size, 1e300), is_a_mean, series.order
     stage, is_the_whole = NORMS.index(of_watch[1]), not of_watch[2]
     if stage == 0 or (stage == 1 and each.way == "broken"):

@@ -8,6 +8,7 @@ usual as it goes.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,13 +46,16 @@ class Departure:
     count: int = 1
     peak: float = math.nan  # the furthest value
     known: int = WINDOW  # how many values it was held against
+    was_flat: bool = False  # those were all the same
 
 
 class Detector:
     """Finds values that are `factor` reaches from the usual one, in grids of any length."""
 
-    def __init__(self, factor: float) -> None:
-        self._factor = max(factor, 1)
+    def __init__(self, factor: float, share_of: Callable[[Series], float] = lambda _: 1) -> None:
+        """For some series, a share of the factor may do."""
+        self._factor, self._share_of = factor, share_of
+        self._factors = np.empty(0)
         self._columns: dict[str, int] = {}
         self._recent = np.empty((_KEPT, 0), np.float32)  # NaN where there is no finite value
         self._counts, self._is_broken = np.empty(0, np.int64), np.empty(0, bool)
@@ -83,6 +87,7 @@ class Detector:
         if series is not self._last[0]:
             known = self._columns
             self._last = series, np.array([known.setdefault(e.name, len(known)) for e in series])
+            self._factors = np.maximum(self._factor * np.array([*map(self._share_of, series)]), 1)
             if (lacking := len(known) - len(self._counts)) > 0:
                 more = max(lacking, len(self._counts) // 4)
                 self._recent = np.hstack([self._recent, np.full((_KEPT, more), np.nan, np.float32)])
@@ -91,13 +96,13 @@ class Detector:
         return self._last[1]
 
     def _far_out(self, grid: Grid, values: np.ndarray, columns: np.ndarray) -> list[Departure]:
-        rows, places = _candidates(values, self._factor)
+        rows, places = _candidates(values, self._factors)
         if not rows.size:
             return []
-        usual, sizes, known = _measured(values, rows, places)
-        is_out = np.abs(sizes) >= self._factor
-        rows, places, usual, sizes, known = (
-            each[is_out] for each in (rows - _KEPT, places, usual, sizes, known)
+        usual, sizes, known, is_flat = _measured(values, rows, places)
+        is_out = np.abs(sizes) >= self._factors[places]
+        rows, places, usual, sizes, known, is_flat = (
+            each[is_out] for each in (rows - _KEPT, places, usual, sizes, known, is_flat)
         )
         if not rows.size:
             return []
@@ -107,14 +112,19 @@ class Detector:
         row, place = rows[starts], places[starts]
         fields = [place, columns[place], self._counts[columns[place]] + row, counts]
         fields += [grid.steps[row], grid.clocks[row], grid.values[row, place], usual[starts]]
-        fields += [sizes[furthest], grid.values[rows[furthest], place], known[starts]]
-        for at, column, first, count, step, clock, value, middle, size, peak, before in zip(
+        fields += [
+            sizes[furthest],
+            grid.values[rows[furthest], place],
+            known[starts],
+            is_flat[starts],
+        ]
+        for at, column, first, count, step, clock, value, middle, size, peak, *before in zip(
             *[e.tolist() for e in fields], strict=True
         ):
             way, (expected, each) = "up" if size > 0 else "down", self._open.get(column, (-1, None))
             if each is None or expected != first or each.way != way:
                 each = Departure(
-                    grid.series[at], step, clock, value, middle, way, 0, 0, known=before
+                    grid.series[at], step, clock, value, middle, way, 0, 0, peak, *before
                 )
             if abs(size) > each.size:
                 each.size, each.peak = abs(size), peak
@@ -138,7 +148,7 @@ def _broken(
     ]
 
 
-def _candidates(values: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+def _candidates(values: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of all values that may be unusual, by column and then by row.
 
     The extremes of four blocks of ten, in the newer half of a value's window, rule out nearly all.
@@ -150,9 +160,10 @@ def _candidates(values: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarr
     for start in range(first - _HALF // LAG, first - 2):
         np.fmax(high, highs[start : start + count], out=high)
         np.fmin(low, lows[start : start + count], out=low)
-    margin = np.float32(0.999 * (factor - 1) * _MIN_REACH / (1 + _MIN_REACH))
+    margin = (0.999 * (factors - 1) * _MIN_REACH / (1 + _MIN_REACH)).astype(np.float32)
+    fall = (1.001 * _MIN_FALL ** (1 - np.minimum(factors, 20))).astype(np.float32)
     high += np.abs(high) * margin
-    low *= np.where(low > 0, np.float32(1.001 * _MIN_FALL ** (1 - min(factor, 20))), 1 + margin)
+    low *= np.where(low > 0, fall, 1 + margin)
     places, numbers = np.nonzero(((highs[first:] > high) | (lows[first:] < low)).T)
     own = blocks[first + numbers, :, places]
     cells, rows = np.nonzero(
@@ -162,8 +173,9 @@ def _candidates(values: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarr
 
 
 def _measured(values: np.ndarray, rows: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each one's usual value, its `Departure.size`, negative towards 0, and what it has `known`."""
+    """The `usual`, `size`, `known` and `was_flat` of each. The size is negative towards 0."""
     usual, sizes, known = np.empty(len(rows)), np.zeros(len(rows)), np.zeros(len(rows), int)
+    is_flat = np.zeros(len(rows), bool)
     windows = np.lib.stride_tricks.sliding_window_view(values, WINDOW, axis=0)
     for start in range(0, len(rows), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
@@ -182,9 +194,9 @@ def _measured(values: np.ndarray, rows: np.ndarray, places: np.ndarray) -> tuple
         below = np.where(low > 0, np.log(np.maximum(value, 1e-300) / middle) / fall, 0)
         reach = np.maximum(middle - low, _MIN_REACH * np.abs(middle)) * widening
         below = np.where((value < 0) & (reach > 0), (middle - value) / reach, below)
-        usual[part] = middle
+        usual[part], is_flat[part] = middle, ends[0, 1::2] == ends[2, 1::2]
         sizes[part] = np.where(counts < _LEAST, 0, np.where(value > middle, above, below))
-    return usual, sizes, known
+    return usual, sizes, known, is_flat
 
 
 def spikes_in(series: Series, values: np.ndarray, factor: float) -> list[int]:

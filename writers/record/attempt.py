@@ -166,16 +166,10 @@ class RecordedAttempt:
             self.outline()
             return self._indexed.place_of(name, step)
 
-    def scalars(
-        self,
-        names: Collection[str],
-        in_order: bool,
-        steps: Span = ALL_STEPS,
-        with_blocks: bool = True,
-    ) -> Scalars:
+    def scalars(self, names: Collection[str], in_order: bool, steps: Span = ALL_STEPS) -> Scalars:
         with self._lock:
             self.outline()
-            return self._indexed.scalars(names, in_order, steps, with_blocks)
+            return self._indexed.scalars(names, in_order, steps)
 
     def media(self) -> list[Media]:
         with self._lock:
@@ -247,15 +241,11 @@ def read_chunks(
     from writers.record import batches, stream
 
     journal, path = read_journal(layout.journal_file(run, number)), layout.attempt_file(run, number)
-    decoder, place = batches.Decoder(path), start
+    decoder, place = batches.Decoder(path, None, on_damage), start
     with suppress(FileNotFoundError):
         found = stream.scan(path, on_damage, start.offset, share.size)
         for sealed, batch, details in stream.decode(found):
-            try:
-                chunk = decoder.chunk(batch, details)
-            except layout.RecordError:
-                on_damage(sealed.offset, sealed.offset + len(sealed.data))
-                continue
+            chunk = decoder.chunk(batch, details)
             end = chunk.number + len(chunk.cuts) if "first" in details else 0
             wanted, place = place.chunk, Place(sealed.offset + len(sealed.data), end)
             if end > wanted or not end:

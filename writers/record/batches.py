@@ -15,7 +15,7 @@ from writers.events.entries import read
 from writers.events.media.base import Info, Media
 from writers.events.names import Series
 from writers.events.scalars import UNKNOWN, Scalars
-from writers.record.blocks import Layouts, restored
+from writers.record.blocks import NAMELESS, Layouts, restored
 from writers.record.definitions import definition_of, described, series_of
 from writers.record.marks import Mark
 from writers.record.media import StoredContent
@@ -113,8 +113,13 @@ def stored_chunk(scalars: Scalars, media: list[Media], details: dict[str, Any]) 
 class Decoder:
     """Turns the batches of one attempt into chunks, in their order."""
 
-    def __init__(self, path: Path, last_iteration: int | None = None) -> None:
-        self._folder, self._layouts = path.parent, Layouts(path)
+    def __init__(
+        self,
+        path: Path,
+        last_iteration: int | None = None,
+        on_damage: Callable[[int, int], None] = lambda *_: None,
+    ) -> None:
+        self._folder, self._layouts = path.parent, Layouts(path, on_damage)
         self._key: tuple[Any, ...] = ()
         self._series: tuple[Series, ...] = ()
         self._last_iteration = last_iteration
@@ -122,7 +127,6 @@ class Decoder:
     def chunk(
         self, batch: pa.RecordBatch, details: dict[str, Any], with_blocks: bool = True
     ) -> Chunk:
-        """Raises `RecordError` if the names of a block are lost."""
         names, size = batch.column(0), batch.num_rows
         ids, steps, values, milliseconds, weights, xs, *rest = [
             np.frombuffer(array.buffers()[1] if size else b"", dtype, size)
@@ -140,7 +144,12 @@ class Decoder:
         scalars = Scalars(series, ids, values, steps, iterations, milliseconds / 1000, weights, xs)
         if with_blocks and "blocks" in details:
             scalars = restored(scalars, details, self._layouts)
-        return stored_chunk(scalars, [stored_media(self._folder, e) for e in entries], details)
+        chunk = stored_chunk(scalars, [stored_media(self._folder, e) for e in entries], details)
+        if with_blocks and not all(map(self._layouts.of, details.get("blocks", ()))):
+            kept = chunk.select(scalars.rows_of(NAMELESS.__ne__), [True] * len(entries))
+            named = kept.scalars().compact()
+            return replace(kept, scalars=lambda: named, number=chunk.number, marks=chunk.marks)
+        return chunk
 
     def _series_of(self, names: pa.Array, definitions: list[Any]) -> tuple[Series, ...]:
         _, offsets, text = names.buffers()

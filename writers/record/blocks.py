@@ -8,6 +8,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -26,14 +27,16 @@ from writers.record.layout import RecordError
 
 Block = dict[str, Any]  # its entry in a batch's details
 
+NAMELESS = Series("")
+_ONLY_NAMELESS = (NAMELESS,)
 TILES = b"tiles"  # the key of their bytes in a batch's metadata
 
 _CODEC = pa.Codec("zstd", 1)
 _TILE_VALUES, _MIN_TILE_COLUMNS = 4096, 16
 _NAMES_AGAIN = 64  # after so many times their size in values
-_UNPROVEN_LAYOUTS, _REMEMBERED_LAYOUTS = 64, 4096
+_UNPROVEN_LAYOUTS, _REMEMBERED_LAYOUTS = 1024, 8192
 _AFTER_OTHER_NAMES = 2**20
-_PIECE_VALUES = 1 << 23  # read at a time
+_WIDE_OF_A_FAMILY = 100
 
 
 class _Names(NamedTuple):
@@ -71,10 +74,10 @@ class BlockWriter:
     def split(self, scalars: Scalars, offset: int) -> Split:
         """For the batch at `offset`. Once that is stored, call `note`."""
         found = [each for each in _wide_puts(scalars) if self._is_worth_a_block(*each)]
-        if not found:
+        if not found and len(scalars.series) < WIDE:
             return Split(scalars, [], {}, {})
         blocks, tiles, metadata, copies = [], list[bytes](), {}, {}
-        is_rest, is_named = np.ones(scalars.size, bool), np.ones(len(scalars.series), bool)
+        is_rest, is_named = np.ones(scalars.size, bool), _are_single(scalars.series).copy()
         for names, starts in found:
             rows = [slice(start, start + len(names.series)) for start in starts]
             for each in rows:
@@ -91,7 +94,8 @@ class BlockWriter:
             blocks.append(place | block | {"puts": [_describe(scalars, e) for e in starts]})
         rest = scalars.take(np.flatnonzero(is_rest))
         is_named[rest.ids] = True
-        return Split(rest.only(is_named), blocks, metadata | {TILES: b"".join(tiles)}, copies)
+        metadata |= {TILES: b"".join(tiles)} if tiles else {}
+        return Split(rest.only(is_named), blocks, metadata, copies)
 
     def note(self, split: Split) -> None:
         self._copies |= split.copies
@@ -106,28 +110,46 @@ class BlockWriter:
         return len(self._copies) < _UNPROVEN_LAYOUTS
 
 
+@remembered
+def _are_single(series: tuple[Series, ...]) -> np.ndarray:
+    """Such a series is named even with no value, for its new definition."""
+    return np.array([not each.family for each in series], bool)
+
+
 def _wide_puts(scalars: Scalars) -> Iterator[tuple[_Names, list[int]]]:
     """Each layout, with the rows at which its puts start."""
-    if len(scalars.series) < WIDE or not scalars.size:
+    if len(scalars.series) < (least := min(WIDE, _WIDE_OF_A_FAMILY)) or not scalars.size:
         return
     starts = runs(*[column.view(np.int64) for column in scalars.columns[2:]])
     sizes, found = np.diff(starts, append=scalars.size), defaultdict(list)
-    for start, size in np.stack([starts, sizes], 1)[sizes >= WIDE].tolist():
-        found[scalars.ids[start : start + size].astype(np.int32).tobytes()].append(start)
+    for start, size in np.stack([starts, sizes], 1)[sizes >= least].tolist():
+        if size >= WIDE or scalars.series[scalars.ids[start]].family:
+            found[scalars.ids[start : start + size].astype(np.int32).tobytes()].append(start)
+    known = _layouts_among(scalars.series) if found else {}
+    if len(known) > _REMEMBERED_LAYOUTS:
+        known.clear()
     for ids, own in found.items():
-        if names := _names_at(scalars.series, ids):
+        if ids not in known:
+            known[ids] = _stored(
+                tuple([scalars.series[i] for i in np.frombuffer(ids, np.int32).tolist()])
+            )
+        if names := known[ids]:
             yield names, own
 
 
 @remembered
-def _names_at(series: tuple[Series, ...], ids: bytes) -> _Names | None:
-    places = np.frombuffer(ids, np.int32).tolist()
-    if len(set(places)) < len(places):
+def _layouts_among(series: tuple[Series, ...]) -> dict[bytes, _Names | None]:
+    """By their ids, as far as they have been met."""
+    return {}
+
+
+@lru_cache(maxsize=8)
+def _stored(series: tuple[Series, ...]) -> _Names | None:
+    if len(set(names := [each.name for each in series])) < len(names):
         return None
-    own = tuple([series[place] for place in places])
-    text = json.dumps([[each.name for each in own], described(own)], separators=(",", ":")).encode()
+    text = json.dumps([names, described(series)], separators=(",", ":")).encode()
     data = _CODEC.compress(text, asbytes=True)
-    return _Names(own, data, (google_crc32c.value(data), len(text)))
+    return _Names(series, data, (google_crc32c.value(data), len(text)))
 
 
 def _key_of(key: Sequence[int]) -> bytes:
@@ -169,10 +191,12 @@ class Layout:
     def by_name(self) -> dict[str, Series]:
         return {each.name: each for each in self.series}
 
-    def columns_of(self, names: Iterable[str]) -> np.ndarray:
-        """Of those that it has, in rising order."""
-        found = filter(None, map(self.by_name.get, names))
-        return np.unique(np.array([each.order - _AFTER_OTHER_NAMES for each in found], int))
+    def among(self, names: Iterable[str]) -> tuple[Series, ...]:
+        return tuple(filter(None, map(self.by_name.get, names)))
+
+    def places_of(self, series: Iterable[Series]) -> np.ndarray:
+        """Their columns."""
+        return np.array([self.by_name[each.name].order for each in series]) - _AFTER_OTHER_NAMES
 
 
 @lru_cache(maxsize=8)  # the attempts of a run, and the runs of a sweep, share theirs
@@ -184,24 +208,22 @@ def _layout_in(data: bytes, length: int) -> Layout:
 class Layouts:
     """Those of one attempt's file."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, on_damage: Callable[[int, int], None]) -> None:
+        self._path, self._on_damage = path, on_damage
         self._known: dict[tuple[int, ...], Layout] = {}
 
-    def of(self, block: Block, at_hand: Mapping[bytes, bytes] | None = None) -> Layout:
-        """`at_hand` is its batch's metadata. Raises `RecordError` if each copy is damaged."""
+    def of(self, block: Block, at_hand: Mapping[bytes, bytes] | None = None) -> Layout | None:
+        """`at_hand` is its batch's metadata. None if each copy of its names is damaged."""
         if (key := tuple(block["names"])) not in self._known:
-            data = (at_hand or {}).get(_key_of(key)) or self._fetch(key, block["names_in"])
+            data = (at_hand or {}).get(_key_of(key))
+            for offset in block["names_in"]:
+                with suppress(RecordError):
+                    data = data or stream.batch_at(self._path, offset)[1]["metadata"][_key_of(key)]
+            if not data:
+                self._on_damage(min(block["names_in"]), max(block["names_in"]) + 1)
+                return None
             self._known[key] = _layout_in(data, key[1])
         return self._known[key]
-
-    def _fetch(self, key: Sequence[int], offsets: Sequence[int]) -> bytes:
-        try:
-            return stream.batch_at(self._path, offsets[0])[1]["metadata"][_key_of(key)]
-        except RecordError:
-            if len(offsets) < 2:
-                raise
-            return self._fetch(key, offsets[1:])
 
 
 def puts_of(blocks: Sequence[Block]) -> tuple[np.ndarray, Scalars]:
@@ -231,9 +253,15 @@ def other_rows(blocks: Sequence[Block], count: int) -> np.ndarray:
 
 
 def restored(rest: Scalars, details: dict[str, Any], layouts: Layouts) -> Scalars:
-    """A batch's own rows and its blocks, in the order of their puts."""
+    """A batch's own rows and its blocks, in the order of their puts.
+
+    The values of a block whose names are lost are of the series `NAMELESS`.
+    """
     blocks, metadata = details["blocks"], details["metadata"]
-    series, places = share(rest.series, *[layouts.of(each, metadata).series for each in blocks])
+    found = [layouts.of(each, metadata) for each in blocks]
+    series, places = share(
+        rest.series, *[each.series if each else _ONLY_NAMELESS for each in found]
+    )
     size, rows = rest.size + count_values(blocks), other_rows(blocks, rest.size)
     whole = Scalars(series, *[np.empty(size, column.dtype) for column in rest.columns])  # type: ignore[arg-type]
     for column, own in zip(whole.columns, [places[0][rest.ids], *rest.columns[1:]], strict=True):
@@ -289,23 +317,17 @@ class Sheet:
         self._firsts = np.cumsum([0, *counts]).tolist()
         self._type = np.float64 if any(each["doubles"] for each in blocks) else np.float32
 
-    def values(
-        self, is_wanted: np.ndarray, columns: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some puts at a time: their numbers, and their values in some columns, which rise."""
-        wanted = np.flatnonzero(is_wanted)
-        if not (wanted.size and columns.size):
-            return
-        count = max(_PIECE_VALUES // len(columns), 1)
+    def values(self, is_wanted: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of those puts that aren't damaged, and their values in some columns."""
         with open(self._path, "rb", buffering=0) as file:
-            for start in range(0, len(wanted), count):
-                yield self._piece(file, wanted[start : start + count], columns)
+            return self._read(file, np.flatnonzero(is_wanted), columns)
 
-    def _piece(
+    def _read(
         self, file: Any, puts: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         values, is_sound = np.empty((len(puts), len(columns)), self._type), np.ones(len(puts), bool)
-        owners, low, high = self._owners[puts], int(columns[0]), int(columns[-1])
+        owners, low, high = self._owners[puts], int(columns.min()), int(columns.max())
+        is_a_stretch = (np.diff(columns) == 1).all()
         bounds = [*runs(owners).tolist(), len(puts)]
         for start, stop in pairwise(bounds):
             block = self._blocks[owner := int(owners[start])]
@@ -313,7 +335,7 @@ class Sheet:
             offset = file.seek(block["at"] + sum(block["sizes"][:first]))
             data = file.read(size := sum(block["sizes"][first : last + 1]))
             shape = len(block["puts"]), min((last + 1) * width, block["width"]) - first * width
-            is_whole = shape == (stop - start, len(columns))
+            is_whole = is_a_stretch and shape == (stop - start, len(columns))
             tiles = values[start:stop] if is_whole else np.empty(shape, self._type)
             try:
                 _read_tiles(block, first, last + 1, data, tiles)
@@ -325,12 +347,14 @@ class Sheet:
                 values[start:stop] = own.take(columns - first * width, axis=1)
         return (puts, values) if is_sound.all() else (puts[is_sound], values[is_sound])
 
-    def scalars(self, is_wanted: np.ndarray, columns: np.ndarray) -> tuple[Scalars, np.ndarray]:
+    def scalars(
+        self, is_wanted: np.ndarray, series: tuple[Series, ...]
+    ) -> tuple[Scalars, np.ndarray]:
         """With each value's place among all of the attempt's."""
-        pieces = [(np.empty(0, int), np.empty((0, len(columns)))), *self.values(is_wanted, columns)]
-        puts, values = map(np.concatenate, zip(*pieces, strict=True))
-        series = tuple([self.layout.series[column] for column in columns.tolist()])
+        puts, values = self.values(is_wanted, columns := self.layout.places_of(series))
         ids = np.repeat(np.arange(len(columns), dtype=np.int32), len(puts))
         rows = self.puts.take(np.tile(puts, len(columns)))
         places = self.places[puts] + columns[:, None]
-        return rows._replace(series=series, ids=ids, values=values.T.ravel()), places.ravel()
+        return rows._replace(
+            series=series, ids=ids, values=values.T.astype(float).ravel()
+        ), places.ravel()

@@ -57,6 +57,7 @@ class Habits:
 
     def _cycling(self, attempt: StoredAttempt) -> list[str]:
         names = [name for name, each in attempt.extents().items() if each.size > 2]
+        names = [name for name in names if name in self._extents]
         lowest = min((self._extents[name].lowest for name in names), default=0)
         return [
             name

@@ -18,7 +18,7 @@ from writers.events.names import Series
 from writers.events.scalars import Scalars, join
 from writers.files import fingerprint
 from writers.record import batches, index, layout, stream
-from writers.record.blocks import Block, Layout, Layouts, Sheet
+from writers.record.blocks import Layout, Layouts, Sheet
 from writers.record.index import Segment, Stretch
 from writers.record.inherited import Share
 from writers.record.journal import frames_of, read_journal
@@ -64,7 +64,7 @@ class IndexedFile:
         # Of a live attempt, for each name that was asked for: how many segments, and their values.
         self._kept: dict[str, tuple[int, np.ndarray]] = {}
         self._listed: dict[str, tuple[int, list[dict[str, Any]]]] = {}  # likewise, by their kind
-        self._layouts = Layouts(self._path)
+        self._layouts = Layouts(self._path, self._on_damage)
         self._sheets: list[Sheet] | None = None
         self._events: list[Media] = []  # made of the first of those, and of the tail's
 
@@ -115,15 +115,8 @@ class IndexedFile:
     def _in_blocks(self, parts: Sequence[Any]) -> Iterator[tuple[Layout, Extent]]:
         """The layouts of some segments, or of the tail, each with the extent of its names."""
         for block, extent in index.by_layout(pair for each in parts for pair in each.layouts):
-            if found := self._layout_of(block):
+            if found := self._layouts.of(block):
                 yield found, extent
-
-    def _layout_of(self, block: Block) -> Layout | None:
-        try:
-            return self._layouts.of(block)
-        except layout.RecordError:
-            self._on_damage(min(block["names_in"]), max(block["names_in"]) + 1)
-            return None
 
     def sheets(self) -> list[Sheet]:
         if self._sheets is None:
@@ -133,7 +126,7 @@ class IndexedFile:
             self._sheets = [
                 Sheet(self._path, found, own, self._share.until, self._on_damage)
                 for own in groups.values()
-                if (found := self._layout_of(own[-1]))
+                if (found := self._layouts.of(own[-1]))
             ]
         return self._sheets
 
@@ -179,17 +172,15 @@ class IndexedFile:
         start = before[-1].following().start if before else 0
         return Place(start), self._with_blocks(_extents(before), before)
 
-    def scalars(
-        self, names: Collection[str], in_order: bool, steps: Span, with_blocks: bool
-    ) -> Scalars:
+    def scalars(self, names: Collection[str], in_order: bool, steps: Span) -> Scalars:
         indexed = [name for name in names if name in self._series]
         tail = self._unindexed()
         try:
             counts, matrix = self._matrix(indexed, steps)
         except _Unsound:
-            return self.scalars(names, in_order, steps, with_blocks)
+            return self.scalars(names, in_order, steps)
         stored, places = index.to_scalars([self._series[name] for name in indexed], counts, matrix)
-        wide = self._of_blocks(names, steps) if with_blocks else []
+        wide = self._of_blocks(names, steps)
         if in_order and len(indexed) > 1 and not wide:
             stored = stored.take(np.argsort(places, kind="stable"))
         rows = np.flatnonzero(tail.rows_of(lambda each: each.name in names))
@@ -204,13 +195,13 @@ class IndexedFile:
 
     def _of_blocks(self, names: Collection[str], steps: Span) -> list[tuple[Scalars, np.ndarray]]:
         layouts = self._in_blocks([*self._segments, self._tail])
-        columns = {each: found for each, _ in layouts if (found := each.columns_of(names)).size}
+        series = {each: found for each, _ in layouts if (found := each.among(names))}
         parts = []
-        for sheet in [each for each in self.sheets() if each.layout in columns] if columns else ():
+        for sheet in [each for each in self.sheets() if each.layout in series] if series else ():
             is_wanted = (
                 sheet.is_kept & (sheet.puts.steps >= steps[0]) & (sheet.puts.steps <= steps[1])
             )
-            parts.append(sheet.scalars(is_wanted, columns[sheet.layout]))
+            parts.append(sheet.scalars(is_wanted, series[sheet.layout]))
         return parts
 
     def _entries(self, kind: str) -> list[dict[str, Any]]:

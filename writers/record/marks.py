@@ -1,7 +1,7 @@
 """Marks: what an attempt hides of the attempts before it. The page on the format has the rules."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from writers.events.scalars import UNKNOWN, Scalars, remembered
 
 Key = tuple[str, str]  # a raw name and its kind
 Span = tuple[int, int]  # of steps, with both ends
+
+FAMILY = "family"  # as a key's kind: its name is that of a family, and it stands for each member
 
 LAST = 2**62
 ALL_STEPS = -LAST, LAST
@@ -72,18 +74,36 @@ class Mark:
         is_at_the_point = (iterations == point) & (steps == point)
         return np.where(is_at_the_point, again[scalars.ids], hidden & ~is_shielded)
 
-    def renamed(
-        self, show: Callable[..., str | None], joined: Iterable[Key], unshown: Container[Key]
-    ) -> "Mark":
+    def of_a_series(self, series: Series) -> tuple[tuple[Span, ...], bool]:
+        """Its spans, and whether it is in `again`."""
+        own, shared = (series.name, "scalar"), (series.family, FAMILY)
+        spans = *self.spans.get(own, ()), *self.spans.get(shared, ())
+        return spans, own in self.again or shared in self.again
+
+    def for_dashboards(self, series: Mapping[str, Series]) -> "Mark":
+        """With each member that they get in place of a family, and no name that they don't get."""
+
+        def stays(key: Key) -> bool:
+            is_unshown = key[1] == "scalar" and key[0] in series and not series[key[0]].dashboards
+            return key[1] != FAMILY and not is_unshown
+
+        spans = {key: each for key, each in self.spans.items() if stays(key)}
+        again = set(filter(stays, self.again))
+        for each in [each for each in series.values() if each.family and each.dashboards]:
+            own, is_again = self.of_a_series(each)
+            spans |= {(each.name, "scalar"): own} if own else {}
+            again |= {(each.name, "scalar")} if is_again else set()
+        return replace(self, spans=spans, again=frozenset(again))
+
+    def renamed(self, show: Callable[..., str | None], joined: Iterable[Key] = ()) -> "Mark":
         """With one back end's names for keys. `joined` are the names that joiners have put.
 
         It may hide too much of those, which the record then gives the back end again.
         """
-        spans = {show(*key): list(each) for key, each in self.spans.items() if key not in unshown}
-        for key in [each for each in joined if each not in unshown] if self.retrained else ():
+        spans = {show(*key): list(each) for key, each in self.spans.items()}
+        for key in joined if self.retrained else ():
             spans.setdefault(show(*key), []).append((self.retrained[0] - 1, LAST))  # type: ignore[index]
-        again = frozenset(show(*key) for key in self.again if key not in unshown)
-        return replace(self, spans=spans, again=again)
+        return replace(self, spans=spans, again=frozenset(show(*key) for key in self.again))
 
     def as_data(self) -> dict[str, Any]:
         spans = [[*key, *span] for key, each in self.spans.items() for span in each]
@@ -105,14 +125,13 @@ def _spans_of(mark: Mark, series: tuple[Series, ...]) -> tuple[Any, ...]:
 
     Then each list of several spans, with the series that have it.
     """
-    keys = [(each.name, "scalar") for each in series]
-    spans = [mark.spans.get(key, ()) for key in keys]
-    low, high = np.array([each[0] if each else (LAST, -LAST) for each in spans]).reshape(-1, 2).T
-    several: dict[tuple[Span, ...], np.ndarray] = defaultdict(lambda: np.zeros(len(keys), bool))
-    for place, each in enumerate(spans):
-        if len(each) > 1:
-            several[tuple(each)][place] = True
-    return low, high, np.array([key in mark.again for key in keys], bool), [*several.items()]
+    found = [*map(mark.of_a_series, series)]
+    low, high = np.array([own[0] if own else (LAST, -LAST) for own, _ in found]).reshape(-1, 2).T
+    several: dict[tuple[Span, ...], np.ndarray] = defaultdict(lambda: np.zeros(len(found), bool))
+    for place, (own, _) in enumerate(found):
+        if len(own) > 1:
+            several[own][place] = True
+    return low, high, np.array([again for _, again in found], bool), [*several.items()]
 
 
 def merged(marks: Sequence[Mark]) -> list[Mark]:
@@ -149,14 +168,14 @@ class Hidden:
             hidden |= is_covered & (scalars.times < mark.time)
         return hidden
 
-    def alike(self, series: Sequence[Series]) -> list[np.ndarray]:
-        """The places of these series, in groups whose members are hidden at the same puts."""
-        groups = defaultdict(list)
-        marks = [*self.marks, *self.trainers]
-        for place, each in enumerate(series):
-            key = each.name, "scalar"
-            groups[tuple([(*m.spans.get(key, ()), key in m.again) for m in marks])].append(place)
-        return [*map(np.array, groups.values())]
+    def alike(self, series: Sequence[Series]) -> list[tuple[Series, ...]]:
+        """In groups whose members are hidden at the same puts."""
+        groups, marks = defaultdict(list), [*self.marks, *self.trainers]
+        named = {key[0] for mark in marks for key in (*mark.spans, *mark.again)}
+        for each in series:
+            is_named = each.name in named
+            groups[is_named and (*[m.of_a_series(each) for m in marks],), each.family].append(each)
+        return [*map(tuple, groups.values())]
 
     def has(self, event: Media) -> bool:
         place = (event.name, event.kind), event.step, event.iteration

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import filterfalse
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from writers.events.chunk import Chunk
 from writers.events.media.base import Media
 from writers.events.scalars import Scalars, runs
+from writers.record.delegates import Delegates
 from writers.record.marks import LAST, Key, Mark, Span
-from writers.record.source import NO_EXTENT, Extent, Source
+from writers.record.source import Extent, Source
 
 logger = logging.getLogger("writers.resume")
 
@@ -34,12 +36,16 @@ class Rule:
     def __init__(self) -> None:
         self.marks: list[Mark] = []
         self.started = time.time()  # the attempt did
-        self.is_quiet = False
+        self.is_quiet, self.delegates = False, Delegates()
         self._said: set[bool] = set()
 
     def take(self, chunk: Chunk) -> list[Mark]:
         """The marks that the next chunk brings. No two of an attempt have the same time."""
-        if not chunk.brings_events() or (mark := self._mark(chunk)) is None:
+        if not chunk.brings_events():
+            return []
+        scalars = self.delegates.among(chunk.scalars())
+        mark = self._mark(replace(chunk, scalars=lambda: scalars))
+        if (mark := self.delegates.speaking_for_all(mark)) is None:
             return []
         self.marks.append(
             replace(mark, time=int(self.started * 1000) / 1000 - 1e-6 * len(self.marks))
@@ -134,8 +140,9 @@ class Replacing(Rule):
         self._attempts, self._join = earlier.attempts, join
         self._extents: dict[str, Extent] = {}
         for attempt in earlier.attempts:
-            for name, extent in attempt.extents().items():
-                self._extents[name] = self._extents.get(name, NO_EXTENT) | extent
+            own, known = attempt.extents(), self._extents
+            union = cache(Extent.__or__)  # the names of a block share theirs
+            known |= own | {name: union(known[name], own[name]) for name in own.keys() & known}
         self._highest = {name: extent.highest for name, extent in self._extents.items()}
         self._media: set[tuple[Key, int]] | None = None
 

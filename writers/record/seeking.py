@@ -14,6 +14,7 @@ from statistics import median
 import numpy as np
 
 from writers.events.chunk import Chunk
+from writers.events.names import WIDE, Series
 from writers.events.scalars import Scalars
 from writers.record.attempt import RecordedAttempt
 from writers.record.habits import FEW_STEPS, MANY_STEPS, SOME_STEPS, Habits
@@ -39,14 +40,16 @@ class Seeking(Replacing):
     ) -> None:
         super().__init__(Source([each for each in earlier.attempts if each.join in (None, PEER)]))
         self._point, self._evaluates, is_told = point, evaluates, point is not None
-        self._habits = habits = Habits(self._attempts, self._extents)
+        told = _telling(self._extents, earlier.series())
+        self._habits = habits = Habits(self._attempts, told)
         self._highest |= dict.fromkeys(habits.cycling, -LAST)  # their steps don't tell values apart
         self._frequent, self._first = habits.frequent, habits.first
         self._end = earlier.next_step()
         has_its_start = earlier.own[0].start_iter == 0 or self._first <= 1
         self._may_be_new = may_be_new and has_its_start and not is_told
         self._rising: dict[str, list[int]] = {}
-        self._enough = cache(habits.steps_that_are_enough)
+        mute = self._extents.keys() - told.keys()
+        self._enough = cache(lambda name: 0 if name in mute else habits.steps_that_are_enough(name))
         self._trains, self._has_decided, self._has_left_the_start = is_told, False, False
         self.is_deciding = True
 
@@ -201,7 +204,7 @@ class Seeking(Replacing):
             for name, extent in passed.items():
                 sort((name, "scalar"), extent[1:], False, False)
             for _, chunk, _ in source.standing({attempt.number: place}):
-                scalars, row = chunk.scalars(), 0
+                scalars, row = self.delegates.among(chunk.scalars()), 0
                 if moment == math.inf:
                     wanted = np.array([starts.get(each.name, LAST) for each in scalars.series])
                     rows = np.flatnonzero(scalars.steps >= wanted[scalars.ids])
@@ -217,3 +220,13 @@ class Seeking(Replacing):
                     is_after = event.wall_time >= moment + 0.001 * (event.step < point)
                     sort((event.name, event.kind), (event.step,) * 2, is_after, is_aside)
         return {key: max(step, before.get(key, -LAST) + 1) for key, step in after.items()}, last
+
+
+def _telling(extents: dict[str, Extent], series: dict[str, Series]) -> dict[str, Extent]:
+    """Of very many names, the members of families say nothing that the others and a few don't."""
+    members = [name for name, each in series.items() if each.family]
+    if len(members) <= WIDE:
+        return extents
+    firsts = {series[name].family: name for name in sorted(members, reverse=True)}
+    kept = [name for name, each in series.items() if not each.family] or [*firsts.values()]
+    return {name: extents[name] for name in kept if name in extents} or extents

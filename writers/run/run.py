@@ -77,6 +77,7 @@ class Run:
         self.on_stall: Callable[[float], object] = bool
         self._ended_as: Ending | None = None
         self.is_in_mid_work = False  # a trainer has yet to say that it is done
+        self.expects_a_watch = True  # from the user, if the config has periods for one
         self.error: BaseException | None = None
         self.has_exited = self.is_closed = self.has_had_workers = False
         self._workers: list[Worker] = []
@@ -508,8 +509,8 @@ class Run:
 
     def _end_the_watches(self) -> None:
         for watch in [*self.buffer.model_watches.values()]:
-            watch.close()
-        if any(self.buffer.watch_periods) and not self.buffer.has_watched:
+            watch.close(has_failed=(self._ended_as or self.ending()).status != "finished")
+        if any(self.buffer.watch_periods) and not self.buffer.has_watched and self.expects_a_watch:
             self.buffer.notices.warn_once(
                 "unwatched",
                 "WRITERS.MONITORS.NORM_PERIOD and HISTOGRAM_PERIOD have had no effect. With no "

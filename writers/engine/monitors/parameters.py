@@ -1,6 +1,6 @@
 """`EventStorage.watch` under a trainer."""
 
-from writers.engine.hooks.base import HookBase
+from writers.engine.hooks.base import HookBase, is_complete
 from writers.events.storage import buffer_of
 from writers.events.watch import ModelWatch
 
@@ -18,8 +18,8 @@ class Parameters(HookBase):
 
     def after_step(self) -> None:
         assert self._watch
-        self._watch.put_the_step(True)
+        self._watch.put_the_step(True, True)
 
     def after_train(self) -> None:
         if self._watch:
-            self._watch.close()
+            self._watch.close(has_failed=not is_complete(self.trainer))

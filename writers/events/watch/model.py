@@ -2,6 +2,7 @@
 
 import importlib
 import operator
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -29,7 +30,7 @@ from writers.events.watch.norms import (
     norms_of,
     own_part,
 )
-from writers.events.watch.steps import Steps
+from writers.events.watch.steps import Moment, Steps
 from writers.notices import describe
 from writers.process import get_rank, get_world_size
 
@@ -41,7 +42,7 @@ _SAY_NOTHING_NEW = (torch.nn.Sequential, torch.nn.Dropout, torch.nn.Identity, to
 
 @dataclass
 class _Step:
-    iteration: int  # at its last forward pass
+    moment: Moment | None = None  # of its last forward pass
     wants_norms: bool = False
     wants_histograms: bool = False
     has_gradients: bool = False
@@ -69,9 +70,10 @@ def _guarded(method: Callable[..., None]) -> Callable[..., None]:
     @wraps(method)
     def call(self: "ModelWatch", *arguments: Any, **options: Any) -> None:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), self._lock:  # another thread may flush
                 method(self, *arguments, **options)
         except Exception as error:
+            self._before_update = {}  # they may be what has used up the memory
             self._warn(error)
 
     return never_traced(call)
@@ -101,14 +103,16 @@ class ModelWatch:
                 "for each in a name_scope of its own.",
             )
             other.close()
-        self._buffer, self._scope, self._periods = buffer, scope, (period, histogram_period)
+        self._buffer, self._scope, self._has_trained = buffer, scope, False
+        self.model, self.periods = model, (period, histogram_period)
+        self.shift = 0  # for a trainer that logs a step's loss under the number after it
         self._named = {internals.unwrapped(model, k): p for k, p in model.named_parameters()}
         self._names = {id(each): name for name, each in self._named.items()}
         self._is_sharded = any(count_shards(each) > 1 for each in self._named.values())
         self._takes_parameters = self._is_sharded or get_rank() == 0  # or else they are rank 0's
         self._steps = Steps(buffer.clock)
         self._step: _Step | None = None
-        self._waiting: list[tuple[int, bool, _Step]] = []  # each with its number, if known
+        self._waiting: list[tuple[int | None, _Step]] = []  # each with its number
         self._before_update: dict[str, torch.Tensor] = {}
         self._first_module: str | None = None
         self._old_gradients: tuple[list[Any], list[int]] | None = None
@@ -116,13 +120,13 @@ class ModelWatch:
         self._has_an_optimiser = self._has_waited = False
         self._idle_since: float | None = None
         self._forward_since = 0.0
-        self._hooks = ExitStack()
+        self._hooks, self._lock = ExitStack(), threading.RLock()
         self._add_hooks(model, modules)
         buffer.model_watches[scope], buffer.has_watched = self, True
 
     def _add_hooks(self, model: Any, modules: dict[str, Any]) -> None:
         keep = self._hooks.enter_context
-        for name, module in modules.items() if self._periods[0] else ():
+        for name, module in modules.items() if self.periods[0] else ():
             is_compiled = isinstance(module, torch.jit.ScriptModule)
             if name and not (is_compiled or isinstance(module, _SAY_NOTHING_NEW)):
                 keep(module.register_forward_hook(_Hook(self._on_output, name)))
@@ -142,9 +146,9 @@ class ModelWatch:
             )
         )
 
-    def close(self) -> None:
+    def close(self, has_failed: bool = False) -> None:
         """Put what has been measured, and take the hooks off."""
-        self.put_the_step(True)
+        self.put_the_step(True, has_failed or not self._has_an_optimiser)
         self._hooks.close()
         if self._buffer.model_watches.get(self._scope) is self:
             del self._buffer.model_watches[self._scope]
@@ -153,21 +157,32 @@ class ModelWatch:
 
     def _current(self) -> _Step:
         """The step under way. With no optimiser of torch's, one ends when the clock moves on."""
-        iteration = self._buffer.clock.iteration
+        now = self._steps.now()
         if step := self._step:
-            if not self._has_an_optimiser and step.has_gradients and step.iteration != iteration:
+            if not self._has_an_optimiser and step.has_gradients and step.moment != now:
                 self._finish(step)
             self.put_the_step()
         if (step := self._step) is None:
-            step = self._step = _Step(iteration - 1)
-        if step.iteration != iteration:
-            step.iteration = iteration
-            step.wants_norms |= self._steps.is_due(self._periods[0])
-            step.wants_histograms |= get_rank() == 0 and self._steps.is_due(self._periods[1])
+            step = self._step = _Step()
+        if step.moment != now:
+            step.moment = now
+            step.wants_norms |= self._steps.is_due(self.periods[0])
+            step.wants_histograms |= get_rank() == 0 and self._steps.is_due(self.periods[1])
         return step
 
+    def _is_training(self) -> bool:
+        """In compiled or traced code a hook comes to nothing, so the graph stays as it is.
+
+        A model that never leaves its mode for evaluation may be trained in that.
+        """
+        if compiling.is_tracing() or not torch.is_grad_enabled():
+            return False
+        self._has_trained |= self.model.training
+        is_traced = torch.jit.is_tracing() or internals.is_transforming()
+        return self.model.training == self._has_trained and not is_traced
+
     def _on_input(self, module: Any, inputs: tuple[Any, ...]) -> None:
-        if not compiling.is_tracing() and torch.is_grad_enabled():
+        if self._is_training():
             step, self._forward_since = self._current(), time.perf_counter()
             if self._idle_since is not None:
                 step.seconds["data"], self._idle_since = (
@@ -176,12 +191,11 @@ class ModelWatch:
                 )
 
     def _on_output(self, name: str, module: Any, inputs: Any, output: Any) -> None:
-        """In compiled code it is traced to nothing, so the graph and its results stay the same."""
-        if compiling.is_tracing() or not torch.is_grad_enabled():
+        if not self._is_training():
             return
         try:
             step = self._step
-            if not step or step.is_over or step.iteration != self._buffer.clock.iteration:
+            if not step or step.is_over or step.moment != self._steps.now():
                 step = self._current()
             if not name:
                 seconds = time.perf_counter() - self._forward_since
@@ -207,8 +221,8 @@ class ModelWatch:
     def _after_backward(self, _: object = None) -> None:
         old, self._old_gradients = self._old_gradients, None
         if old:
-            grads = [each.grad for each in self._named.values()]
-            if all(map(operator.is_, grads, old[0])) and internals.versions_of(grads) == old[1]:
+            new = [each.grad for each in self._named.values()]
+            if all(map(operator.is_, new, old[0])) and internals.versions_of(new) == old[1]:
                 return
         if (step := self._step) is None or step.is_over:
             step = self._current()
@@ -248,7 +262,7 @@ class ModelWatch:
         if not (own := self._own(optimiser)):
             return
         step = self._step
-        if step is None or (step.is_over and step.iteration != self._buffer.clock.iteration):
+        if step is None or (step.is_over and step.moment != self._steps.now()):
             step = self._current()  # its closure makes the forward pass
         if step.wants_norms and self._takes_parameters:
             names = [k for k, p in own.items() if p.requires_grad and k not in self._before_update]
@@ -285,23 +299,28 @@ class ModelWatch:
     # Putting
 
     @_guarded
-    def put_the_step(self, is_the_end: bool = False) -> None:
-        """If it is over. At the end, as after an exception, whatever there is of it."""
-        if (step := self._step) and (is_the_end or step.is_over):
+    def put_the_step(self, at_once: bool = False, even_a_part: bool = False) -> None:
+        """If it is over. `at_once` waits no longer for the loop to show how it counts."""
+        if (step := self._step) and (even_a_part or step.is_over):
             self._finish(step)
         self._has_waited |= len(self._waiting) > _MAX_WAITING
-        if is_the_end or self._has_waited or (self._steps.is_known and self._has_an_optimiser):
+        if unknown := sum(number is None for number, _ in self._waiting):
+            if not (at_once or self._has_waited or self._steps.is_known):
+                return
+            numbers = iter(self._steps.settle(unknown))
+            self._waiting = [(next(numbers) if n is None else n, e) for n, e in self._waiting]
+        if at_once or self._has_waited or self._has_an_optimiser:
             waiting, self._waiting = self._waiting, []
-            for place, (number, was_known, each) in enumerate(waiting, 1 - len(waiting)):
-                is_late = self._buffer.clock.follows_steps and not was_known
-                self._put(each, max(waiting[-1][0] + place, 0) if is_late else number)
+            for number, each in waiting:
+                self._put(each, (number or 0) + self.shift)
 
     @_guarded
     def _finish(self, step: _Step) -> None:
-        self._step = None
-        self._waiting.append((self._steps.end(step.iteration), self._steps.is_known, step))
-        if step.is_over or step.has_gradients:
-            self._take_the_weights(step)
+        if step is self._step and step.moment:
+            self._step = None
+            self._waiting.append((self._steps.end(step.moment), step))
+            if step.is_over or step.has_gradients:
+                self._take_the_weights(step)
 
     def _take_the_weights(self, step: _Step) -> None:
         trained = {name: each for name, each in self._named.items() if each.requires_grad}
@@ -313,11 +332,9 @@ class ModelWatch:
     def _put(self, step: _Step, number: int) -> None:
         buffer, norms = self._buffer, dict(step.norms)
         if outputs := {k: _together(calls) for k, calls in step.outputs.items()}:
-            roots = torch.tensor([max(size, 1) ** 0.5 for _, size in outputs.values()])
-            values = in_one_place([norm for norm, _ in outputs.values()])
-            norms["activation"] = Norms(
-                [*outputs], values / roots.to(values.device, non_blocking=True)
-            )
+            roots = [max(size, 1) ** 0.5 for _, size in outputs.values()]
+            means = internals.divided([norm for norm, _ in outputs.values()], roots)
+            norms["activation"] = Norms([*outputs], in_one_place(means))
         totals = {}
         for kind, (names, values) in [(kind, norms[kind]) for kind in NORMS if kind in norms]:
             name, is_of_outputs = f"{self._scope}norm/{kind}", kind == "activation"
