@@ -29,6 +29,7 @@ from writers.record.marks import LAST, Key, Mark, merged
 from writers.record.source import Place, Source, StoredAttempt
 
 BOOKMARK_VALUES = 1 << 17  # between two, for each 100 names
+_UNSHOWN_FOR_ONE = 32  # a value that it only passes over costs a resume so much less
 _MAX_WRITE_VALUES = 1 << 18  # in a replay that finds no write
 
 Marks = dict[int, Sequence[Mark]]  # by attempt
@@ -227,6 +228,7 @@ class Position:
             return self.take(chunk, [])
         scalars = chunk.scalars()
         self._outlet.losses.count_unreadable(scalars)
+        self._unmarked += scalars.size // _UNSHOWN_FOR_ONE
         scalars = scalars.for_dashboards()
         self._batcher.add(scalars, chunk.media if self._outlet.backend.takes_media else (), None)
         self._waiting += scalars.size
@@ -236,6 +238,7 @@ class Position:
     ) -> None:
         """A chunk of which the back end may have part. `knows` is of its iterations."""
         batcher, start = self._batcher, (0, 0)
+        self._unmarked += chunk.scalars().size // _UNSHOWN_FOR_ONE
         chunk, ends = _for_dashboards(chunk, ends)
         if not self._outlet.backend.takes_media:
             chunk, ends = chunk.without_media(), [(rows, 0) for rows, _ in ends]
