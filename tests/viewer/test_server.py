@@ -16,7 +16,9 @@ from writers import open_run
 
 pytestmark = pytest.mark.browser
 
-OVERVIEW = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier", "dropped"), "")
+OVERVIEW = dict.fromkeys(
+    ("where", "group", "sort", "metrics", "reverse", "earlier", "dropped", "search"), ""
+)
 
 
 def fetch(address, path, body=None, headers=(), **query):
