@@ -14,7 +14,7 @@ TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 SLOW := browser or faults or services
 PYTEST := -m pytest -n 3
 
-# The linter and the type checker of the page's JavaScript.
+# The linter and the type checker of the page's JavaScript, and Firefox.
 PAGE_TOOLS ?= .venv-page
 
 # Python 3.10 with the lowest release of each dependency, the extras' too.
@@ -45,8 +45,8 @@ test-services: $(VENV)/.installed-dev
 	$(BIN)/python $(PYTEST) -m services $(ARGS)
 
 # It needs chromium on the PATH.
-test-page: $(VENV)/.installed-dev
-	$(BIN)/python $(PYTEST) -m browser $(ARGS)
+test-page: $(VENV)/.installed-dev $(PAGE_TOOLS)/bin/tsc
+	PATH="$(abspath $(PAGE_TOOLS))/bin:$$PATH" $(BIN)/python $(PYTEST) -m browser $(ARGS)
 
 train-detectron2: $(D2)/.installed
 	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
@@ -99,7 +99,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	touch $@
 
 $(PAGE_TOOLS)/bin/tsc:
-	$(conda-create) $(abspath $(PAGE_TOOLS)) biome=2.4 typescript=5.9
+	$(conda-create) $(abspath $(PAGE_TOOLS)) biome=2.4 typescript=5.9 firefox geckodriver
 
 $(D2)/bin/python:
 	$(conda-create) $(abspath $(D2)) python=3.12 'detectron2=*=cpu*' pip
@@ -114,7 +114,7 @@ $(LOWEST)/bin/python:
 		'py$(filter torch==%,$(FLOORS))=cpu*' '$(filter numpy==%,$(FLOORS))'
 
 $(LOWEST)/.installed: $(LOWEST)/bin/python pyproject.toml
-	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core ipykernel mmengine-lite optuna playwright $(OF_THEIR_TIME)
+	$(LOWEST)/bin/python -m pip install --quiet $(FLOORS) $(TEST_TOOLS) hydra-core ipykernel mmengine-lite optuna playwright selenium $(OF_THEIR_TIME)
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable > $(LOWEST)/before.txt
 	$(LOWEST)/bin/python -m pip install --quiet --editable '.[lightning,mlflow,transformers]'
 	$(LOWEST)/bin/python -m pip list --format freeze --exclude-editable | diff $(LOWEST)/before.txt -

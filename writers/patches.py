@@ -10,6 +10,7 @@ These others belong to one object or one step, and go with it:
   its service: ``adapters/wandb/tap.py``
 - `storage`, which Lightning's stand-in for a logger gains for good: ``adapters/lightning.py``
 - three methods of a trainer that is attached: ``detectron2/trainer/attachment.py``
+- `inference_on_dataset`, while errors are analysed: ``detectron2/trainer/errors/switch.py``
 - two `clear_` methods of a storage of detectron2's: ``detectron2/trainer/storages.py``
 - the hooks of a watched model and of optimisers: ``events/watch/model.py``
 """

@@ -20,6 +20,7 @@ from tests.support.versions import needs
 from tests.support.wandb_calls import spare_the_server
 from writers import open_run, read_run, read_runs
 from writers.events.media.overlays import mask_numbers
+from writers.events.media.table import cell_image
 from writers.events.names import flatten
 from writers.frontends import wandb
 from writers.read.sources import open_source
@@ -258,8 +259,8 @@ def test_the_record_has_masks_boxes_files_and_whole_tables(monkeypatch):
     assert shown == ["cat", "sky"]
     assert (box["corners"], box["label"], box["score"]) == ([2, 0, 6, 4], "cat", 0.5)
     assert (found["film"].data, found["film"].suffix) == (b"a film", ".mp4")
-    assert json.loads(found["gallery"].data)["rows"] == [[1, "gallery/photo #0"]]
-    np.testing.assert_array_equal(decode(found["gallery/photo"].data), picture)
+    ((_, photo),) = json.loads(found["gallery"].data)["rows"]
+    np.testing.assert_array_equal(decode(cell_image(photo)[0]), picture)
     assert len(json.loads(found["long"].data)["rows"]) == 12_000
 
 

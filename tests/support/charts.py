@@ -4,6 +4,10 @@ import time
 
 import pytest
 
+# What the page asks at first.
+OVERVIEW = dict.fromkeys(("where", "sort", "metrics", "reverse", "earlier", "search"), "")
+OVERVIEW |= {"group": [], "only": [], "dropped": [], "ends": {}, "picked": None}
+
 
 def eventually(read, expected):
     """Waits until `read()` gives that."""
@@ -42,3 +46,10 @@ def drag_across(page, name, first, last):
     page.mouse.down()
     page.mouse.move(stop, y, steps=3)
     page.mouse.up()
+
+
+def card(page, name):
+    """Scrolled into sight."""
+    found = page.locator(".card", has=page.get_by_role("heading", name=name, exact=True))
+    found.scroll_into_view_if_needed()
+    return found

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.charts import ends, eventually, traces
+from tests.support.charts import card, ends, eventually, traces
 from tests.support.commands import writers
 from writers import open_run
 
@@ -33,12 +33,6 @@ def runs(tmp_path_factory):
             run.put_video("film", np.zeros((2, 8, 8, 3), np.uint8))
             run.put_pr_curve("pr", [0, 1], [0.2, 0.9])
     return folder
-
-
-def card(page, name):
-    found = page.locator(".card", has=page.get_by_role("heading", name=name, exact=True))
-    found.scroll_into_view_if_needed()
-    return found
 
 
 def test_images_have_a_slider_layers_and_a_threshold(page, serve, runs):

@@ -6,10 +6,13 @@ import os
 
 import pytest
 
-from tests.support.charts import eventually
+from tests.support.charts import OVERVIEW, eventually
 from tests.support.commands import record
 from writers import open_run, read_run
-from writers.viewer import media
+from writers.notices import logger
+from writers.read import charts
+from writers.read.sweep import QueryError
+from writers.viewer import media, sweeps, tables
 from writers.viewer.details import details
 from writers.viewer.overview import overview
 from writers.viewer.watch import Watch
@@ -17,12 +20,11 @@ from writers.viewer.watch import Watch
 pytestmark = pytest.mark.browser
 
 KILLED = {"status": "running", "host": "elsewhere", "started": 1000, "alive": 1000}
-PLAIN = dict.fromkeys(("where", "group", "sort", "metrics", "reverse", "earlier", "dropped"), "")
 
 
 def ask(*folders, watch=None, **question):
     watch = watch or Watch([str(each) for each in folders])
-    return overview(watch, PLAIN | {"picked": None, "search": ""} | question)
+    return overview(watch, OVERVIEW | question)
 
 
 def listed(answer):
@@ -57,7 +59,7 @@ def test_an_empty_or_unreadable_folder_costs_no_other_run_and_is_named_until_men
 
 @pytest.mark.parametrize("field", ["group", "metrics", "sort"])
 def test_a_mistake_in_one_field_leaves_the_filter(six, field):
-    answer = ask(six, where="seed=2", **{field: "nonsense"})
+    answer = ask(six, where="seed=2", **{field: ["nonsense"] if field == "group" else "nonsense"})
     assert listed(answer) == ["lr0.01-s2", "lr0.1-s2"]
     assert ("nonsense" in answer["mistake"]) == (field != "sort")
 
@@ -91,8 +93,8 @@ def test_long_integers_of_a_table_keep_their_digits(tmp_path):
     with open_run(tmp_path / "a", ["record"]) as run:
         run.put_table("ids", [{"id": 2**60 + 1}, {"id": 7}])
     ask(watch=(watch := Watch([str(tmp_path)])))
-    frame = media.frame(watch, {"runs": ["a"], "name": "ids", "kind": "table", "step": None})
-    assert frame["cells"][0]["items"][0]["rows"] == [[str(2**60 + 1)], [7]]
+    asked = {"run": "a", "name": "ids", "place": 0, "sort": None, "isFalling": False, "page": 0}
+    assert tables.table(watch, asked)["rows"] == [[str(2**60 + 1)], [7]]
 
 
 def test_different_jobs_go_by_their_names(tmp_path):
@@ -126,7 +128,7 @@ def test_a_config_key_named_as_a_column_groups_by_the_config(tmp_path):
     for size in (0, 10):
         record(tmp_path / str(size), {"loss": [1]}, cfg={"step": size})
     value = next(value for value, label in ask(tmp_path)["groupings"] if label == "step")
-    assert listed(ask(tmp_path, group=value)) == ["step=0 (1)", "step=10 (1)"]
+    assert listed(ask(tmp_path, group=[value])) == ["step=0 (1)", "step=10 (1)"]
 
 
 def test_media_are_asked_for_again_only_when_there_are_new_ones(tmp_path):
@@ -141,3 +143,68 @@ def test_media_are_asked_for_again_only_when_there_are_new_ones(tmp_path):
             stamps.append(media.listing(watch, {"runs": ["a"]})["stamp"])
     assert stamps[0] == stamps[1] != stamps[2]
     assert [event.data for event in watch.run("a").media()["note", "text"]] == [b"0", b"2"]
+
+
+@pytest.mark.parametrize(
+    "typed", ["seed=2, base_lr<0.1", "seed=2,base_lr<0.1,", "s2,s9, base_lr<0.1"]
+)
+def test_a_comma_drops_no_condition(six, typed):
+    assert listed(ask(six, where=typed)) == ["lr0.01-s2"]
+
+
+def test_all_but_the_seed_passes_over_names_and_a_group_has_its_best_run_first(tmp_path):
+    for number in range(8):
+        cfg = {"name": f"job {number}", "a": number // 4, "b": number // 2 % 2, "seed": number % 2}
+        record(tmp_path / str(number), {"loss": [8 - number]}, cfg=cfg)
+    value = next(v for v, label in ask(tmp_path)["groupings"] if label == "all but the seed")
+    rows = ask(tmp_path, group=[value])["table"]["rows"]
+    assert [row["runs"] for row in rows] == [["7", "6"], ["5", "4"], ["3", "2"], ["1", "0"]]
+
+
+def test_one_odd_config_fills_no_columns_and_more_columns_keep_the_order(tmp_path):
+    for number in range(4):
+        cfg = {"lr": number} | {f"key{n}": number == 3 for n in range(20)}
+        curves = {"loss": [number]} | {f"part/acc{n}": [number] for n in range(20)}
+        record(tmp_path / str(number), curves, cfg=cfg)
+    first, more = (ask(tmp_path, metrics=each) for each in ("", "part/*"))
+    assert [each["label"] for each in first["table"]["columns"] if not each["over"]][3:] == ["lr"]
+    assert "3 also differs in 20 keys" in " ".join(first["table"]["notes"])
+    assert len({each["over"] for each in more["table"]["columns"]}) > 20
+    assert listed(more) == listed(first)
+
+
+def test_a_warning_stands_beside_its_run_until_the_cure(tmp_path):
+    for name in ("a", "a2"):
+        record(tmp_path / name, {"loss": [1]}, cfg={"lr": name})
+    sound = (path := next((tmp_path / "a2").rglob("*config*.yaml"))).read_text()
+    path.write_text("a: [")
+    logger.addHandler(watch := Watch([str(tmp_path)]))
+    try:
+        assert list(ask(watch=watch)["remarks"]) == ["a2"]
+        path.write_text("a: [[")
+        watch.look(at_once=True)
+        assert len(ask(watch=watch)["problems"]) == 1
+        path.write_text(sound)
+        watch.look(at_once=True)
+        assert not ask(watch=watch)["problems"]
+    finally:
+        logger.removeHandler(watch)
+
+
+def test_a_resume_is_at_one_time_on_every_chart(tmp_path):
+    for start in (0, 5):
+        with open_run(tmp_path, ["record"], start_iter=start) as run:
+            for step in range(start, start + 5):
+                run.log({"loss": 1} | ({"AP": 1} if step in (0, 9) else {}), step=step)
+    ask(watch=(watch := Watch([str(tmp_path)])))
+    made = [charts.chart(n, watch.latest.groups([]), charts.Look("time")) for n in ("loss", "AP")]
+    (first,), (second,) = ([x for _, x, _ in each.marks] for each in made)
+    assert made[0].traces[0].line.xs[4] < first == second < made[0].traces[0].line.xs[5]
+
+
+def test_labels_of_a_folder_that_cannot_be_written_are_refused_and_it_still_opens(tmp_path):
+    (record(tmp_path / "a", {"loss": [1]}) / "record/labels.json").mkdir()
+    watch = Watch([str(tmp_path)])
+    assert listed(ask(watch=watch)) == ["a"]
+    with pytest.raises(QueryError, match="labels can't be changed"):
+        sweeps.label(watch, {"runs": ["a"], "tag": ["x"]})

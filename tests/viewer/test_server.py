@@ -10,15 +10,12 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.support.charts import OVERVIEW
 from tests.support.commands import record, writers
 from tests.support.processes import run_python
 from writers import open_run
 
 pytestmark = pytest.mark.browser
-
-OVERVIEW = dict.fromkeys(
-    ("where", "group", "sort", "metrics", "reverse", "earlier", "dropped", "search"), ""
-)
 
 
 def fetch(address, path, body=None, headers=(), **query):
@@ -36,7 +33,7 @@ def test_it_listens_on_loopback_and_a_run_needs_the_token(serve, tmp_path):
     with open_run(tmp_path / "given/secret-name", ["record"]) as run:
         run.put_image("a", np.zeros((2, 2), np.uint8))
     shutil.copytree(tmp_path / "given/secret-name", tmp_path / "outside")
-    address, question = serve(tmp_path / "given"), OVERVIEW | {"picked": None}
+    address, question = serve(tmp_path / "given"), OVERVIEW
     port = urlsplit(address).port
     assert {c.laddr.ip for c in psutil.net_connections() if c.laddr.port == port} == {"127.0.0.1"}
     forwarded = {"Host": "localhost:9999"}
@@ -45,6 +42,7 @@ def test_it_listens_on_loopback_and_a_run_needs_the_token(serve, tmp_path):
     assert fetch(address, "file", **image)[1].startswith(b"\x89PNG")
     for token in ("", "wrong", "é"):
         for status, body in [
+            fetch(address, "ask/label", {"runs": ["secret-name"], "hidden": True}, token=token),
             fetch(address, "", token=token),
             fetch(address, "ask/overview", question, token=token),
             fetch(address, "file", **image, token=token),
@@ -59,7 +57,7 @@ def test_it_listens_on_loopback_and_a_run_needs_the_token(serve, tmp_path):
 def test_it_writes_nothing_to_a_run(serve, tmp_path):
     shutil.rmtree(record(tmp_path, {"loss": range(300_000)}) / "record/cache")
     before = sorted(tmp_path.rglob("*"))
-    assert b"299999" in fetch(serve(tmp_path), "ask/overview", OVERVIEW | {"picked": None})[1]
+    assert b"299999" in fetch(serve(tmp_path), "ask/overview", OVERVIEW)[1]
     assert sorted(tmp_path.rglob("*")) == before
 
 

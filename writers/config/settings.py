@@ -33,6 +33,7 @@ from writers.rules import Rule
 from writers.run.notifier import check_urls
 
 _WANDB_VARIABLES = ("PROJECT", "NAME", "RUN_ID", "RUN_GROUP", "JOB_TYPE", "TAGS", "SWEEP_ID")
+_MOST = {"ERROR_IMAGES": 1024, "ERROR_IOU": 1}
 _METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best", "dashboards")
 
 
@@ -222,6 +223,8 @@ def _check_monitors(monitors: Any) -> Any:
                 raise ValueError(f"{where} must be from 0 to 1, not {value}")
         elif isinstance(value, float) and not value > 0:
             raise ValueError(f"{where} must be above 0, not {value}")
+        if key in _MOST and value > _MOST[key]:
+            raise ValueError(f"{where} must be at most {_MOST[key]:,}, not {value}")
     return monitors
 
 

@@ -12,11 +12,14 @@ from typing import Any
 
 from writers.config.settings import Settings
 from writers.config.wandb import folder_name, own_name
+from writers.events.media.base import Content
 from writers.events.names import OF_A_CLASS
-from writers.events.storage import EventStorage
+from writers.events.storage import EventStorage, put_content_made
 from writers.files import PathLike, find
 from writers.process import get_rank
 from writers.run.open_run import start_without_console
+
+waiting: dict[str, Content] = {}  # what an evaluation with no storage has made, by name
 
 
 def put_class_table(storage: EventStorage, results: Any) -> None:
@@ -79,6 +82,8 @@ def keep_evaluation(
         run.log(results or {}, iteration or 0)
         run.put_hparams({"evaluated": facts})
         put_class_table(run, results)
+        put_content_made(run, iteration or 0, list(waiting.items()))
+        waiting.clear()
     print(f"The results are kept in {folder}")
     return folder
 

@@ -332,7 +332,11 @@ class EventStorage:
 
     @never_traced
     def put_table(self, name: str, table: Any, cur_iter: int | None = None) -> None:
-        """Put a DataFrame, or a list of dicts such as ``[{"class": "cat", "AP": 41.2}]``."""
+        """Put a DataFrame, or a list of dicts such as ``[{"class": "cat", "AP": 41.2}]``.
+
+        A cell may be a PIL image, a CHW or HWC array, or a dict of an ``image`` and any other
+        arguments of `put_image`, such as ``{"image": image, "layers": layers}``.
+        """
         self._put_media(cur_iter, self._content(Table, name, table))
 
     @never_traced
@@ -576,7 +580,9 @@ def put_content(storage: EventStorage, step: int, kind: Any, name: str, *argumen
     storage._put_media(step, storage._content(kind, name, *arguments))  # noqa: SLF001
 
 
-def put_content_made(storage: EventStorage, step: int, named: list[tuple[str, Content]]) -> None:
+def put_content_made(
+    storage: EventStorage, step: int | None, named: list[tuple[str, Content]]
+) -> None:
     """Put events whose contents are made already."""
     for name, content in named:
         content.name = scoped(storage, name)

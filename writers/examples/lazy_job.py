@@ -10,6 +10,8 @@ from detectron2.utils import comm
 from omegaconf import OmegaConf
 
 from writers.checks import ConfigError
+from writers.config.settings import Settings
+from writers.detectron2.trainer.errors.switch import analysing_errors
 from writers.engine.evaluations import keep_evaluation
 from writers.examples.detectron2_job import load_for_evaluation
 from writers.integrations.detectron2 import attach
@@ -89,7 +91,8 @@ def train(cfg: Any, resume: bool) -> None:
 def evaluate(cfg: Any, resume: bool) -> None:
     model = instantiate(cfg.model).to(cfg.train.device)
     loaded = load_for_evaluation(model, cfg.train.output_dir, cfg.train.init_checkpoint, resume)
-    keep_evaluation(cfg, _test(cfg, model), *loaded)
+    with analysing_errors(Settings(cfg)):
+        keep_evaluation(cfg, _test(cfg, model), *loaded)
 
 
 def _test(cfg: Any, model: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-SIZES = {"shapes_train": 128, "shapes_val": 8}  # images in each data set
+SIZES = {"shapes_train": 128, "shapes_val": 8, "shapes_test": 100}  # images in each data set
 _CORNERS = {"disc": 24, "square": 4}
 _SIDE = 64
 _FINE = 8  # Pillow fills the outline too, which at full size would pass the label by a pixel

@@ -19,6 +19,7 @@ if importlib.util.find_spec("detectron2") is None:
 
 from writers.config import add_writers_config, setup_wandb
 from writers.detectron2.trainer.attachment import attach
+from writers.detectron2.trainer.errors.evaluator import ErrorAnalysis
 from writers.detectron2.trainer.forms import (
     CommonMetricPrinter,
     JSONWriter,
@@ -36,6 +37,7 @@ TensorboardXWriter = TensorboardWriter
 __all__ = [
     "BaseRule",
     "CommonMetricPrinter",
+    "ErrorAnalysis",
     "IsIn",
     "JSONWriter",
     "PeriodicWriter",

@@ -205,9 +205,13 @@ class Ruler:
     def place(self, run: StoredRun, curve: Curve, marks: list[Mark]) -> list[tuple[float, Mark]]:
         if not marks:
             return []
-        xs, at = self.xs(run, curve), [mark.iteration for mark in marks]
+        if is_time := self._look.x == "time":  # the same curve for every chart
+            curve = next(iter(run.curves(list(run.series)[:1]).values()), curve)
+        xs, at = self.xs(run, curve), [float(mark.iteration) for mark in marks]
         if not np.array_equal(xs, curve.clocks):
             at = np.interp(at, np.maximum.accumulate(curve.clocks), xs).tolist()
+        for place, mark in enumerate(marks if is_time else ()):
+            at[place] = at[place] if mark.time is None else (mark.time - run.began()) / 60
         low, high = self.span or (-np.inf, np.inf)
         return [(x, mark) for x, mark in zip(at, marks, strict=True) if low <= x <= high]
 

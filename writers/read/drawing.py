@@ -23,6 +23,7 @@ _LARGEST = 1e300  # beyond it, matplotlib's own sums overflow
 _KEYS: dict[str, dict[str, Any]] = {
     "validation": {"linestyle": "--"},
     "fewer runs": {"linestyle": (0, (1, 1))},
+    "superseded": {"linestyle": ":", "alpha": 0.6},
     "resume": {"linestyle": ":"},
     "fork": {"linestyle": "-."},
     "not finite": {"marker": "x", "linestyle": ""},
@@ -98,13 +99,17 @@ def _draw_curves(axes: Any, chart: Chart, colours: list[str], look: Look) -> str
     for trace in chart.traces:
         line = trace.line
         colour = next(shades) if trace.kind == "member" else colours[trace.group]
-        ys, low, high = (each.clip(-_LARGEST, _LARGEST) for each in (line.ys, *line.band()))
+        cuts = np.searchsorted(line.xs, line.gaps, "right")
+        xs, ys, low, high = (
+            np.insert(each.clip(-_LARGEST, _LARGEST).astype(float), cuts, np.nan)
+            for each in (line.xs, line.ys, *line.band())
+        )
         if line.low is not None and trace.kind != "member":
             alpha = max(0.3 / math.sqrt(count), 0.04)
-            axes.fill_between(line.xs, low, high, color=colour, alpha=alpha, linewidth=0.8)
+            axes.fill_between(xs, low, high, color=colour, alpha=alpha, linewidth=0.8)
         style = {"marker": "." if len(ys) < (30 if count < 10 else 2) else ""}
         style |= _KEYS.get(trace.kind, {})
-        axes.plot(line.xs, ys, color=colour, linewidth=1.3 if count < 10 else 0.9, **style)
+        axes.plot(xs, ys, color=colour, linewidth=1.3 if count < 10 else 0.9, **style)
     axes.set_xlabel(printable(chart.x_label), parse_math=False, fontsize=9)
     if look.log_x:
         axes.set_xscale("log")

@@ -91,6 +91,10 @@ class Finder:
         self.is_one_run = len(found) == 1 and [each[1:] for each in places] == self._roots
         return found if self._hidden else self._less_the_hidden(found)
 
+    def forget(self, run: StoredRun) -> None:
+        """The next look reads it anew."""
+        self._stored.pop(run.stored.given, None)
+
     def _less_the_hidden(self, found: list[StoredRun]) -> list[StoredRun]:
         shown = [
             r for r in found if (r.stored.given, r.number) in self._roots or not r.labels.hidden

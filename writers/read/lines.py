@@ -14,13 +14,20 @@ Span = tuple[float, float]
 
 
 class Line(NamedTuple):
-    """`low` and `high` are None if it goes through every value. `broken` are non-finite ones."""
+    """`low` and `high` are None if it goes through every value. `broken` are non-finite ones.
+
+    Of a thinned one, `low_xs` and `high_xs` are where those two were, and `gaps` are the xs of the
+    points after which it is interrupted.
+    """
 
     xs: np.ndarray
     ys: np.ndarray
     low: np.ndarray | None
     high: np.ndarray | None
     broken: np.ndarray
+    low_xs: np.ndarray | None = None
+    high_xs: np.ndarray | None = None
+    gaps: np.ndarray = np.empty(0)
 
     def band(self) -> tuple[np.ndarray, np.ndarray]:
         return (
@@ -57,29 +64,33 @@ def thinned(
     Its band then reaches from the stretch's least value to its greatest. That of a mean stays the
     point's own.
     """
-    xs, broken = line.xs, line.broken[line.broken > 0] if log_x else line.broken
+    xs, every_broken = line.xs, line.broken
+    broken = line.broken[line.broken > 0] if log_x else line.broken
     start = int(np.searchsorted(xs, 0, "right")) if log_x else 0
     first, stop = (0, len(xs)) if span is None else _within(xs, span)
     first = max(first, start)
     broken = broken if span is None else broken[slice(*_within(broken, span))]
     broken = broken[stretches(broken, points // 4)] if len(broken) > points // 4 else broken
     # A neighbour on each side carries the line to the chart's edge, in a stretch of its own.
-    inside, line = (
-        (first, stop - 1),
-        _taken(line, slice(max(first - 1, start), max(stop + 1, start))),
-    )
+    is_beyond = stop <= start or first == len(xs)
+    line = _taken(line, slice(0) if is_beyond else slice(max(first - 1, start), stop + 1))
+    steps_over = np.diff(np.searchsorted(every_broken, line.xs)) > 0
     if stop - first < 1 or len(line.xs) <= points:
-        return line._replace(broken=broken)
-    starts = stretches(line.xs, points, (xs[inside[0]], xs[inside[1]]), log_x)
-    chosen = [
-        a + _median_place(line.ys[a:b]) for a, b in pairwise([*starts.tolist(), len(line.xs)])
-    ]
-    low, high = line.band()
-    line = _taken(line, np.array(chosen))._replace(broken=broken)
+        return line._replace(broken=broken, gaps=line.xs[:-1][steps_over])
+    starts = stretches(line.xs, points, (xs[first], xs[stop - 1]), log_x)
+    bounds = list(pairwise([*starts.tolist(), len(line.xs)]))
+    chosen = np.array([a + _median_place(line.ys[a:b]) for a, b in bounds])
+    scaled = np.log(line.xs) if log_x else line.xs
+    is_wide = np.diff(scaled) > np.ptp(scaled[1:-1]) / points  # a narrower one has only its mark
+    gaps = line.xs[chosen[:-1]][(steps_over & is_wide)[starts[1:] - 1]]
+    thin = _taken(line, chosen)._replace(broken=broken, gaps=gaps)
     if is_a_mean:
-        return line
-    return line._replace(
-        low=np.minimum.reduceat(low, starts), high=np.maximum.reduceat(high, starts)
+        return thin
+    low, high = line.band()
+    lows = [a + int(low[a:b].argmin()) for a, b in bounds]
+    highs = [a + int(high[a:b].argmax()) for a, b in bounds]
+    return thin._replace(
+        low=low[lows], high=high[highs], low_xs=line.xs[lows], high_xs=line.xs[highs]
     )
 
 
@@ -91,7 +102,8 @@ def _median_place(values: np.ndarray) -> int:
 
 
 def _taken(line: Line, rows: np.ndarray | slice) -> Line:
-    return Line._make([*(None if each is None else each[rows] for each in line[:4]), line.broken])
+    own = {key: getattr(line, key) for key in ("xs", "ys", "low", "high", "low_xs", "high_xs")}
+    return line._replace(**{key: each[rows] for key, each in own.items() if each is not None})
 
 
 def stretches(

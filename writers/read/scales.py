@@ -52,12 +52,13 @@ def usual_range(lines: Sequence[Line], is_log: bool) -> Span | None:
 
 def outliers(line: Line, limits: Span) -> list[Outlier]:
     found = []
-    for edge, sign, limit in zip(line.band(), (-1, 1), limits, strict=True):
+    both = [line.xs if each is None else each for each in (line.low_xs, line.high_xs)]
+    for edge, xs, sign, limit in zip(line.band(), both, (-1, 1), limits, strict=True):
         places = np.flatnonzero(sign * edge > sign * limit)
         for stretch in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1):
             if stretch.size:
-                value = sign * (sign * edge[stretch]).max()
-                found.append(Outlier(line.xs[stretch[0]], value, sign > 0))
+                place = stretch[(sign * edge[stretch]).argmax()]
+                found.append(Outlier(xs[place], edge[place], sign > 0))
     return _furthest(found)
 
 

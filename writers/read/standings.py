@@ -73,6 +73,7 @@ class Standings:
         sort: a metric, which puts its best first, or any other column. ``:min`` or ``:max``
             after a metric says which way is better.
         at_best: the other metrics are as they were when the one that sorts was best.
+        ends: min or max, for any metrics whose better end is stated.
 
     Attributes:
         keys: the columns that tell the rows apart.
@@ -86,6 +87,7 @@ class Standings:
         by: Sequence[Column] = (),
         sort: str | None = None,
         at_best: bool = False,
+        ends: Mapping[str, str] | None = None,
     ) -> None:
         self.is_grouped = bool(by)
         self.metrics = sweep.headlines() if metrics is None else list(metrics)
@@ -97,6 +99,7 @@ class Standings:
         )
         if self.order and self.order.is_metric and self.order.name not in self.metrics:
             self.metrics.insert(0, self.order.name)
+        stated = {k: v for k, v in (ends or {}).items() if k in self.metrics} | stated
         self.directions = {n: names.direction(sweep.series[n]) for n in self.metrics} | stated
         self._guessed = {n for n in self.metrics if names.is_guessed(sweep.series[n])} - {*stated}
         if self.order is None:  # by a metric whose better end is known, and that many runs have
@@ -143,6 +146,13 @@ class Standings:
         """Those without a value stay last."""
         return sorted(self.rows[::-1], key=lambda row: self._place(row) == _LAST)
 
+    def best_first(self, row: Row) -> list[StoredRun]:
+        if not (row.runs[1:] and self.order and self.order.is_metric):
+            return row.runs
+        end = {self.order.name: self.directions[self.order.name]}
+        own = [row_of(Group(run.name, [run]), end) for run in row.runs]
+        return [each.runs[0] for each in sorted(own, key=self._place)]
+
     def caveats(self, hidden: Collection[str] = ()) -> list[str]:
         """What a reader of the figures should know. Those of `hidden` metrics don't count."""
         shown = [f for row in self.rows for k, f in row.figures.items() if k.name not in hidden]
@@ -166,8 +176,7 @@ class Standings:
         if not math.isfinite(row.figures[order].mean):
             return []
         lines = [f"Best by {order.name}: {row.label}, with {row.figures[order]}"]
-        own = [row_of(Group(run.name, [run]), {order.name: end}) for run in row.runs]
-        (run,) = min(own, key=self._place).runs
+        run = self.best_first(row)[0]
         score = run.scores([order.name])[order.name]
         point: Point = getattr(score, end if order.kind == "best" else "last")
         if self.is_grouped:

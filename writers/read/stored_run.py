@@ -36,6 +36,7 @@ class Mark(NamedTuple):
     iteration: int
     kind: str  # resume, fork or alert
     text: str
+    time: float | None = None
 
 
 class Parent(NamedTuple):
@@ -297,11 +298,18 @@ class StoredRun:
         def read() -> list[Mark]:
             later = [each for each in self.source.own[1:] if each.outline().clocks]
             starts = self.starts()
-            steps = [starts[e.number] for e in later if e.number in starts and e.start_iter != 0]
-            found = {step: Mark(step, "resume", f"Resumed at {step:,}") for step in sorted(steps)}
+            times = {each["attempt"]: each["started"] for each in self.attempts}
+            resumes = [e.number for e in later if e.number in starts and e.start_iter != 0]
+            found = {
+                starts[n]: Mark(starts[n], "resume", f"Resumed at {starts[n]:,}", times.get(n))
+                for n in sorted(resumes, key=starts.__getitem__)
+            }
             if parent := self.parent:
                 step = parent.step
-                found[step] = Mark(step, "fork", f"Forked from {parent.path} at {step:,}")
+                text = f"Forked from {parent.path} at {step:,}"
+                found[step] = Mark(
+                    step, "fork", text, min(filter(None, times.values()), default=None)
+                )
             return list(found.values())
 
         return self.once("marks", read)
@@ -311,7 +319,12 @@ class StoredRun:
             found = self.media() if self.stored.tool == RECORD else {}
             own = [key for key in found if key[0].startswith("alerts/") and key[1] == "text"]
             return [
-                Mark(event.iteration or event.step, "alert", event.data.decode()[:200])
+                Mark(
+                    event.iteration or event.step,
+                    "alert",
+                    event.data.decode()[:200],
+                    event.wall_time,
+                )
                 for key in own
                 for event in found[key]
                 if event.content.encoded()

@@ -16,6 +16,7 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda _: "-"})()
 _MAX_HEADLINES, _MAX_LABEL_KEYS, _MAX_LABEL, _MAX_NEAREST = 4, 3, 48, 3
 _MAX_SWEPT_KEYS = 8  # runs that differ in more are different jobs
 _CONDITION = re.compile(r"\s*(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", re.S)
+_NEXT_CONDITION = re.compile(r",(?=\s*[\w./:@-]+\s*(?:[<>=]|!=))")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OWN: dict[str, Callable[[StoredRun], Any]] = {
     "run": lambda run: run.name,
@@ -168,7 +169,7 @@ class Sweep:
     def where(self, conditions: Sequence[str]) -> "Sweep":
         """The runs that meet all, such as ``lr=0.1,0.01``, ``run!=old*`` or ``val/loss<0.2``."""
         runs = self.runs
-        for condition in conditions:
+        for condition in (part for each in conditions for part in self.parted(each)):
             if not (found := _CONDITION.fullmatch(condition)):
                 raise QueryError(f"{condition!r} is not KEY=VALUE, nor the same with !=, < or >")
             column, relation, wanted = self.column(found[1]), found[2], found[3]
@@ -184,6 +185,12 @@ class Sweep:
                 hint = f". For the metric, write metric.{found[1]}" * is_both
                 raise NoMatch(f"no run has {condition}: {column.name} is {listed}{hint}")
         return Sweep(runs) if conditions else self
+
+    def parted(self, condition: str) -> list[str]:
+        """``a=1,b<2`` is two conditions, unless a run has the value ``1,b<2``."""
+        parts, found = _NEXT_CONDITION.split(condition), _CONDITION.fullmatch(condition)
+        values = (value for run in self.runs for value in run.settings.values())
+        return [condition] if parts[1:] and found and found[3] in values else parts
 
     def grouping(self, keys: Sequence[str]) -> list[Column]:
         """Each of `keys` may be several, with commas between them."""

@@ -1,16 +1,20 @@
 """Charts and class tables, as the page takes them."""
 
+import base64
+import io
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from writers.checks import one_of
-from writers.read import charts, names
+from writers.read import charts, names, sheets
 from writers.read.charts import Chart, ClassChart, Look
 from writers.read.sweep import Group, Sweep
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
+
+_POINTS_ON_PAPER = 400
 
 
 def points(groups: Sequence[Group]) -> int:
@@ -20,9 +24,56 @@ def points(groups: Sequence[Group]) -> int:
 
 def chart(watch: Watch, question: Json) -> Json:
     groups = _groups(watch, question)
+    look = _look(question, groups)
+    return describe_chart(_chart(question["name"], groups, look)) | {"logX": look.log_x}
+
+
+def saved(watch: Watch, question: Json) -> Json:
+    """A chart as a file, in base64: the figure of `writers plot`, or every value in sight."""
+    groups, name = _groups(watch, question), question["name"]
+    look = _look(question, groups)._replace(alerts=False, points=_POINTS_ON_PAPER)
+    if (form := one_of("format", question["format"], ("svg", "png", "csv"))) == "csv":
+        data = sheets.FORMATS["csv"](_values(name, groups, look)).encode(errors="replace")
+    else:
+        from writers.read.drawing import draw
+
+        colours = [each["colour"] for each in question["legend"]]
+        figure = draw([_chart(name, groups, look)], groups, colours, look)
+        figure.savefig(file := io.BytesIO(), format=form, dpi=300)
+        data = file.getvalue()
+    return {"data": base64.b64encode(data).decode()}
+
+
+def _values(name: str, groups: list[Group], look: Look) -> sheets.Sheet:
+    runs = [run for group in groups for run in group.runs]
+    wanted = [name, *filter(None, [_twin(name, groups)])]
+    ruler = charts.Ruler(look, {run.series[name].axis for run in runs if name in run.series})
+    low, high = ruler.span or (-math.inf, math.inf)
+    rows, has_x = [], ruler.label != "step"
+    for run in runs:
+        for own, curve in run.curves(wanted).items():
+            columns = curve.steps.tolist(), ruler.xs(run, curve).tolist(), curve.values.tolist()
+            rows += [
+                [run.name, own, step, *[x] * has_x, value]
+                for step, x, value in zip(*columns, strict=True)
+                if not (x < low or x > high)
+            ]
+    return sheets.Sheet(["run", "name", "step", *[ruler.label] * has_x, "value"], rows)
+
+
+def _chart(name: str, groups: list[Group], look: Look) -> Chart:
+    return charts.chart(name, groups, look, _twin(name, groups))
+
+
+def _twin(name: str, groups: list[Group]) -> str | None:
+    runs = [run for group in groups for run in group.runs if name in run.series]
+    return next(filter(None, (charts.twin_of(name, Sweep([run])) for run in runs)), None)
+
+
+def _look(question: Json, groups: list[Group]) -> Look:
     label, *span = question["zoom"] or [None]
     limits = question["limits"]
-    look = Look(
+    return Look(
         x=one_of("x", question["x"], charts.X_CHOICES),
         smoothing=min(max(float(question["smooth"]), 0), 0.999),
         log_x=bool(question["logx"]),
@@ -35,8 +86,6 @@ def chart(watch: Watch, question: Json) -> Json:
         superseded=bool(question["superseded"]),
         alerts=True,
     )
-    made = charts.chart(question["name"], groups, look)
-    return describe_chart(made) | {"logX": look.log_x}
 
 
 def classes(watch: Watch, question: Json) -> Json:
@@ -51,7 +100,7 @@ def classes(watch: Watch, question: Json) -> Json:
 def describe_chart(made: Chart) -> Json:
     traces = [
         {"group": group, "kind": kind, "name": name}
-        | {field: listed(values) for field, values in line._asdict().items()}
+        | {field.replace("_xs", "Xs"): listed(each) for field, each in line._asdict().items()}
         for group, kind, name, line in made.traces
     ]
     return {

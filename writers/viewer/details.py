@@ -34,6 +34,7 @@ def details(watch: Watch, question: Json) -> Json:
         "attempts": {"columns": _ATTEMPTS, "rows": rows},
         "tracebacks": [[a["attempt"], a["traceback"]] for a in run.attempts if a["traceback"]],
         "config": config,
+        "labels": run.labels._asdict(),
         "output": "\n".join(last_output(run, _OUTPUT_LINES)),
         **_code(*pair),
     }

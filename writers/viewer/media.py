@@ -1,6 +1,7 @@
 """Media, as the page takes them. An event is asked for by its name and place, never by a path."""
 
 import json
+import re
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
@@ -10,9 +11,9 @@ import numpy as np
 
 from writers.events.media import overlays
 from writers.events.media.base import Info, Media
-from writers.events.media.bins import Bins
 from writers.events.media.classes import Class
-from writers.read import configs, histograms
+from writers.read import configs
+from writers.read.standings import listed as listed_texts
 from writers.read.stored_run import StoredRun
 from writers.read.sweep import QueryError
 from writers.viewer.curves import listed
@@ -22,14 +23,28 @@ from writers.viewer.watch import Watch
 TYPES = {"image": "image/png", "video": "image/gif", "audio": "audio/wav"}
 
 _KINDS = ("image", "video", "table", "histogram", "pr_curve", "text", "audio")
-_MAX_AT_A_STEP, _MAX_ROWS, _MAX_HISTOGRAMS, _MAX_OPENED = 16, 2000, 100, 100
+_ELSEWHERE = {"embedding": "TensorBoard's projector", "tensorboard": "TensorBoard", "file": "W&B"}
+_MAX_AT_A_STEP, _MAX_OPENED = 16, 100
+_TAGS = "a|b|blockquote|br|code|details|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|summary"
+_NO_TAG = re.compile(rf"<(?!/?({_TAGS}|sup|table|tbody|td|th|thead|tr|u|ul)[\s/>])", re.I)
 
 
 def listing(watch: Watch, question: Json) -> Json:
+    """A confusion matrix and the tables beside it come first."""
     runs = watch.runs(question["runs"])
     ends = [(len(each), each[-1].wall_time) for run in runs for each in run.media().values()]
+    kinds = {kind: names(runs, kind) for kind in _KINDS}
+    folders = {n.removesuffix("confusion") for n in kinds["table"] if n.endswith("/confusion")}
+    errors = [name for name in kinds["table"] if name.rpartition("/")[0] + "/" in folders]
+    kinds["table"] = [name for name in kinds["table"] if name not in errors]
+    errors.sort(key=lambda name: (name.rpartition("/")[0], not name.endswith("/confusion")))
     return {
-        "kinds": {kind: found for kind in _KINDS if (found := names(runs, kind))},
+        "kinds": {kind: found for kind, found in ({"errors": errors} | kinds).items() if found},
+        "notes": [
+            f"Only {where} can show {listed_texts(found)}."
+            for kind, where in _ELSEWHERE.items()
+            if (found := names(runs, kind))
+        ],
         "stamp": zlib.crc32(ascii(ends).encode()),
     }
 
@@ -53,28 +68,29 @@ def frame(watch: Watch, question: Json) -> Json:
     step = steps[-1] if steps and question["step"] is None else question["step"]
     cells = []
     for run, events in own:
-        stop = bisect_right(events, step, key=lambda event: event.step)
-        at = events[stop - 1].step if stop else None
-        start = bisect_left(events, at, key=lambda event: event.step) if at is not None else 0
+        places = places_up_to(events, step)
+        pages = max(len(places) - 1, 0) // _MAX_AT_A_STEP
+        first = min(max(question.get("page", 0), 0), pages) * _MAX_AT_A_STEP
         items = [
             _item(events[place]) | {"place": place, "version": events[place].wall_time.hex()}
-            for place in range(start, min(stop, start + _MAX_AT_A_STEP))
+            for place in places[first : first + _MAX_AT_A_STEP]
         ]
-        cells.append({"run": run.name, "step": at, "items": items, "count": stop - start})
+        at = events[places[0]].step if places else None
+        cells.append({"run": run.name, "step": at, "items": items, "count": len(places)})
+        cells[-1] |= {"first": first, "pages": pages + 1}
     return {"steps": steps, "step": step, "cells": cells}
 
 
-def heat(watch: Watch, question: Json) -> Json:
-    key = question["name"], "histogram"
-    runs = [run for run in watch.runs(question["runs"]) if key in run.media()]
-    return {"cells": [_heat(run.media()[key]) | {"run": run.name} for run in runs]}
+def places_up_to(events: list[Media], step: int | None) -> range:
+    """Those of the latest step that isn't later."""
+    stop = len(events) if step is None else bisect_right(events, step, key=lambda e: e.step)
+    return range(stop and bisect_left(events, events[stop - 1].step, key=lambda e: e.step), stop)
 
 
-def file(run: StoredRun, name: str, kind: str, place: int) -> bytes:
-    events = run.media().get((name, kind), [])
-    if kind not in TYPES or not 0 <= place < len(events):
+def event_at(run: StoredRun, name: str, kind: str, place: int) -> Media:
+    if not 0 <= place < len(events := run.media().get((name, kind), [])):
         raise QueryError("There is no such file.")
-    return read(events[place])[0]
+    return events[place]
 
 
 def read(event: Media) -> tuple[bytes, Info]:
@@ -89,13 +105,15 @@ def read(event: Media) -> tuple[bytes, Info]:
 
 
 def _item(event: Media) -> Json:
+    if event.kind == "table":  # which the page asks for in parts
+        return {}
     try:
         return _DESCRIBE[event.kind](*read(event))
     except QueryError as error:
         return {"problem": str(error)}
 
 
-def _picture(_: bytes, info: Info) -> Json:
+def picture(_: bytes, info: Info) -> Json:
     layers = [_layer(name, layer) for name, layer in overlays.layers_of(info).items()]
     return {key: info.get(key) for key in ("width", "height", "caption")} | {"layers": layers}
 
@@ -105,32 +123,25 @@ def _layer(name: str, layer: Info) -> Json:
         return {"label": kind.name, "colour": kind.colour, "score": score}
 
     boxes = [
-        shown(overlays.box_class(box), box["score"]) | {"corners": box["corners"]}
+        shown(overlays.box_class(box), box["score"]) | {k: box.get(k) for k in ("corners", "note")}
         for box in layer.get("boxes", ())
     ]
     scores = {number: score for number, _, score in layer.get("mask_classes", ())}
     classes = overlays.mask_classes(layer) if "mask" in layer else {}
     regions = [shown(kind, scores.get(n)) | {"number": n} for n, kind in classes.items()]
-    return {"name": name or "labels", "boxes": boxes, "mask": layer.get("mask"), "regions": regions}
+    masks = {"mask": layer.get("mask"), "patches": layer.get("mask_patches", [])}
+    return {"name": name or "labels", "boxes": boxes, "regions": regions, **masks}
 
 
 def _text(data: bytes, info: Info) -> Json:
-    """The page puts `html` in a sandbox."""
+    """The page puts `html` in a sandbox. In Markdown, such as ``<unk>`` is no tag."""
     import markdown
 
     text = data.decode(errors="replace")
     if info["format"] == "markdown":
-        return {"html": markdown.markdown(text, extensions=["tables", "fenced_code"])}
-    return {"html" if info["format"] == "html" else "text": text}
-
-
-def _table(data: bytes, _: Info) -> Json:
-    def whole(digits: str) -> int | str:
-        """JavaScript would round one that is too long."""
-        return int(digits) if abs(int(digits)) <= 2**53 else digits
-
-    table = json.loads(data, parse_int=whole)
-    return table | {"rows": table["rows"][:_MAX_ROWS], "count": len(table["rows"])}
+        made = markdown.markdown(text, extensions=["tables", "fenced_code"])
+        return {"text": text, "html": _NO_TAG.sub("&lt;", made)}
+    return {"text": text} | ({"html": text} if info["format"] == "html" else {})
 
 
 def _pr_curve(data: bytes, _: Info) -> Json:
@@ -141,26 +152,10 @@ def _pr_curve(data: bytes, _: Info) -> Json:
     return {key: listed(curve[key][is_met]) for key in ("precision", "recall", "thresholds")}
 
 
-def _heat(events: list[Media]) -> Json:
-    steps, found, problem = [], [], ""
-    for place in np.unique(np.linspace(0, len(events) - 1, _MAX_HISTOGRAMS).round().astype(int)):
-        try:
-            found.append(Bins.decode(read(events[place])[0]))
-            steps.append(events[place].step)
-        except QueryError as error:
-            problem = str(error)
-    if not found:
-        return {"problem": problem}
-    middles, shares, quantiles = histograms.heat(found)
-    rows = {"shares": [*map(listed, shares.round(5))], "quantiles": [*map(listed, quantiles)]}
-    return {"steps": steps, "middles": listed(middles), **rows}
-
-
 _DESCRIBE: dict[str, Callable[[bytes, Info], dict[str, Any]]] = {
-    "image": _picture,
-    "video": _picture,
+    "image": picture,
+    "video": picture,
     "audio": lambda *_: {},
     "text": _text,
-    "table": _table,
     "pr_curve": _pr_curve,
 }

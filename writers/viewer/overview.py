@@ -7,21 +7,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from writers.checks import one_of
 from writers.events.scalars import remembered
 from writers.read import configs, legend, names
+from writers.read.charts import twin_of
 from writers.read.names import Arranged, Rank
 from writers.read.standings import Standings
+from writers.read.stored_run import StoredRun
 from writers.read.sweep import Column, Group, NoMatch, QueryError, Sweep
+from writers.viewer.run_table import MAX_METRICS, swept_keys, table, telling_keys
 from writers.viewer.watch import Watch
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
-MAX_METRICS = 12
-
 _ALL_UP_TO, _BEST_ROWS = 24, 10  # what is chosen at first
-_MAX_KEYS, _MAX_HEADLINE_CHARTS, _MAX_FOUND = 30, 6, 5000
-_KEYS_FIRST = 4  # the rest follow the metrics, which they would push out of sight
+_MAX_HEADLINE_CHARTS, _MAX_FOUND = 6, 5000
 _WORD = re.compile(r"""(?:(?<==)'[^']*'|"[^"]*"|[^\s"])+""")
 _SECTIONS = {Rank.OTHER_LOSS: "Losses", Rank.HOUSEKEEPING: "Time and counters"}
 
@@ -31,58 +32,87 @@ def overview(watch: Watch, question: Json) -> Json:
     every = watch.with_earlier if question["earlier"] else watch.latest
     earlier = len(watch.with_earlier.runs) - len(watch.latest.runs)
     answer: Json = {"title": watch.title, "total": len(every.runs), "earlier": earlier}
-    return (
-        answer | (_chosen(every, question) if every.runs else {}) | {"problems": watch.problems()}
-    )
+    answer |= _chosen(watch, question) if every.runs else {}
+    return answer | {"problems": watch.problems(), "remarks": watch.remarks()}
 
 
-def _chosen(every: Sweep, question: Json) -> Json:
-    """A field that is wrong is left out and named, so that the page stays whole while typing."""
-    mistakes: list[QueryError] = []
+class Choice:
+    """The runs that the page's fields ask for, in their order.
 
-    def unless_wrong(read: Callable[[], T], usual: T) -> T:
+    A field that is wrong is left out and named, so that the page stays whole while typing.
+    """
+
+    def __init__(self, watch: Watch, question: Json) -> None:
+        self.mistakes: list[QueryError] = []
+        self.every = every = watch.with_earlier if question["earlier"] else watch.latest
+        sound, sweep = list[str](), every
+        for condition in (e for word in _conditions(question["where"]) for e in every.parted(word)):
+            found = self._unless_wrong(partial(every.where, [*sound, condition]), sweep)
+            sound, sweep = sound + [condition] * (found is not sweep), found
+        if only := set(question["only"]):
+            if not (runs := [run for run in sweep.runs if run.name in only]):
+                self.mistakes.append(
+                    NoMatch("None of the runs that are selected under Sweep fits.")
+                )
+            sweep = Sweep(runs) if runs else sweep
+        self.sweep, self.is_empty = sweep, any(isinstance(e, NoMatch) for e in self.mistakes)
+        self.by = by = self._unless_wrong(lambda: every.grouping(question["group"]), list[Column]())
+        ends = {name: one_of("best", end, ("min", "max")) for name, end in question["ends"].items()}
+        self.usual = self.standings = Standings(sweep, None, by, ends=ends)
+        metrics, sort = self.usual.metrics, self.usual.order and str(self.usual.order)
+        if patterns := question["metrics"].replace(",", " ").split():
+            more = self._unless_wrong(lambda: sweep.metrics(patterns), list[str]())
+            if len(more) > MAX_METRICS:
+                self.mistakes.append(
+                    QueryError(f"The first {MAX_METRICS} of {len(more):,} are shown.")
+                )
+            metrics = list(dict.fromkeys([*more[:MAX_METRICS], *metrics]))
+        for wanted in [*filter(None, [question["sort"]]), *[sort] * bool(patterns)]:
+            with suppress(QueryError):  # a filter may have taken the column away
+                self.standings = Standings(sweep, metrics, by, wanted, ends=ends)
+                break
+
+    def _unless_wrong(self, read: Callable[[], T], usual: T) -> T:
         try:
             return read()
         except QueryError as error:
-            mistakes.append(error)
+            self.mistakes.append(error)
             return usual
 
-    sound: list[str] = []
-    sweep = every
-    for condition in _conditions(question["where"]):
-        found = unless_wrong(partial(every.where, [*sound, condition]), sweep)
-        sound, sweep = sound + [condition] * (found is not sweep), found
-    is_empty = any(isinstance(each, NoMatch) for each in mistakes)
-    by = unless_wrong(lambda: every.grouping([question["group"]]), list[Column]())
-    metrics = sweep.headlines()
-    if patterns := question["metrics"].replace(",", " ").split():
-        more = unless_wrong(lambda: sweep.metrics(patterns), list[str]())
-        metrics = list(dict.fromkeys([*more, *metrics]))[:MAX_METRICS]
-    standings = usual = Standings(sweep, metrics, by)
-    with suppress(QueryError):  # a filter may have taken the column away
-        standings = Standings(sweep, metrics, by, question["sort"]) if question["sort"] else usual
+
+def _chosen(watch: Watch, question: Json) -> Json:
+    choice = Choice(watch, question)
     if (picked := question["picked"]) is None:
-        picked = ["" if name in question["dropped"] else name for name in _first_choice(usual)]
-    groups, colours = _groups(sweep, by, [] if is_empty else picked)
+        first = _first_choice(choice.usual)
+        picked = ["" if name in question["dropped"] else name for name in first]
+    groups, colours = _groups(choice.sweep, choice.by, [] if choice.is_empty else picked)
     chosen = [run for group in groups for run in group.runs]
-    nothing: Json = {"rows": [], "notes": []} if is_empty else {}
+    nothing: Json = {"rows": [], "notes": [], "troubles": []} if choice.is_empty else {}
     return {
-        "mistake": " ".join(map(str, mistakes)),
-        "table": table(standings, question["reverse"]) | nothing,
-        "groupings": _groupings(every.keys)
-        + [["parent", "parent"]] * any(e.parent for e in every.runs),
+        "mistake": " ".join(map(str, choice.mistakes)),
+        "table": table(choice.standings, question["reverse"]) | nothing,
+        "groupings": _groupings(choice.every),
         "legend": describe_groups(groups, colours),
         "sections": _sections(shown := Sweep(chosen)),
         "found": _found(shown, question["search"]),
-        "stamp": zlib.crc32(ascii([(run.stored.version, run.status) for run in chosen]).encode()),
+        "stamp": _stamp(chosen),
+        "stampOfAll": _stamp(choice.every.runs),
     }
+
+
+def _stamp(runs: list[StoredRun]) -> int:
+    return zlib.crc32(ascii([(r.stored.version, r.status, r.labels) for r in runs]).encode())
 
 
 def _conditions(typed: str) -> list[str]:
     """Spaces part them, except in quotes. A bare word is looked for in the runs' names."""
     words = _WORD.findall(re.sub(r"\s*([<>!=]+|,)\s*", r"\1", typed))
-    words = [word.replace('"', "") for word in words]
-    return [word if set(word) & set("<>=") else f"run=*{word}*" for word in words]
+    found = []
+    for word in (word.replace('"', "").strip(",") for word in words):
+        bare, rest = re.findall(r"((?:[^,<>=]*(?:,|$))*)(.*)", word, re.S)[0]
+        found += ["run=" + ",".join(f"*{e}*" for e in bare.split(",") if e)] * bool(bare)
+        found += [rest] * bool(rest)
+    return found
 
 
 def _first_choice(standings: Standings) -> list[str]:
@@ -119,41 +149,15 @@ def describe_groups(groups: Sequence[Group], colours: Sequence[str]) -> Json:
     return {"heading": heading, "groups": entries}
 
 
-def table(standings: Standings, is_reversed: bool = False) -> Json:
-    """A column's `sort` is what the page asks for to sort by it."""
-    keys = standings.keys[:_MAX_KEYS]
-    short = configs.short_keys([key.name for key in keys])
-    columns = [(Column("own", name), "", name) for name in ("run", "status", "step")]
-    columns += [(key, "", short[key.name]) for key in keys[:_KEYS_FIRST]]
-    for name in standings.metrics:
-        end = standings.directions[name]
-        columns.append((Column("last", name), name, "last"))
-        columns += [(Column("best", name), name, f"best ({end})")] * bool(end)
-    columns += [(key, "", short[key.name]) for key in keys[_KEYS_FIRST:]]
-    rows = []
-    for row in standings.reversed_rows() if is_reversed else standings.rows:
-        label = f"{row.label} ({len(row.runs)})" if standings.is_grouped else row.label
-        cells = [label, row.status(), row.progress()]
-        for column, over, _ in columns[len(cells) :]:
-            cells.append(row.figure(column) if over else configs.as_text(row.value(column)))
-        rows.append({"runs": [run.name for run in row.runs], "cells": cells})
-    return {
-        "columns": [
-            {"sort": str(each), "over": over, "label": label, "isOrder": each == standings.order}
-            for each, over, label in columns
-        ],
-        "rows": rows,
-        "isFalling": standings.is_falling != is_reversed,
-        "notes": [*standings.verdict(), *standings.caveats()],
-    }
-
-
-def _groupings(keys: list[str]) -> list[list[str]]:
+def _groupings(sweep: Sweep) -> list[list[str]]:
     """The value and the label of each choice."""
-    choices = [[str(Column("key", key)), key] for key in keys]
-    others = [value for value, key in choices if not configs.is_seed(key)]
-    all_but = [[",".join(others), "all but the seed"]] if 1 < len(others) < len(keys) else []
-    return [["", "nothing"], *all_but, *choices, ["status", "status"]]
+    keys = telling_keys(sweep.runs, [Column("key", key) for key in sweep.keys])[0]
+    others = [str(k) for k in swept_keys(sweep.runs, sweep.keys) if not configs.is_seed(k.name)]
+    has_seeds = any(configs.is_seed(key.name) for key in keys)
+    found = [[",".join(others), "all but the seed"]] * (has_seeds and len(others) > 1)
+    found += [[str(key), key.name] for key in keys] + [["status", "status"]]
+    found += [["tag", "tag"]] * any(run.labels.tags for run in sweep.runs)
+    return found + [["parent", "parent"]] * any(run.parent for run in sweep.runs)
 
 
 def arranged(sweep: Sweep) -> Arranged:
@@ -172,8 +176,10 @@ def _arranged(*series_and_runs: Any) -> tuple[list[str], Arranged]:
 
 def _sections(sweep: Sweep) -> list[Json]:
     first, (singles, families) = _arranged(*[run.series for run in sweep.runs], *sweep.runs)
+    stand_ins = {twin: name for name in [*singles, *first] if (twin := twin_of(name, sweep))}
+    first = list(dict.fromkeys(stand_ins.get(name, name) for name in first))
     parts: dict[str, list[str]] = {}
-    for name in singles:
+    for name in (name for name in singles if name not in stand_ins and name not in first):
         prefix, slash, _ = name.partition("/")
         rank = names.rank(sweep.series[name])
         other = "Evaluation" if rank <= Rank.OTHER_EVALUATION else _SECTIONS.get(rank, "Other")
@@ -191,11 +197,15 @@ def _sections(sweep: Sweep) -> list[Json]:
 
 
 def _found(sweep: Sweep, search: str) -> Json | None:
-    """The names that have each word, in which * stands for anything. That very name comes first."""
+    """The names that have each word, of any part between "|" or "or". That very name is first."""
     if not search.strip():
         return None
-    found = list(sweep.series)
-    for word in re.split(r"[\s*]+", search.lower()):
-        found = [name for name in found if word in name.lower()]
+    fitting = set[str]()
+    for part in filter(str.strip, re.split(r"\||\sor\s", search.lower())):
+        found = list(sweep.series)
+        for word in re.split(r"[\s*]+", part):
+            found = [name for name in found if word in name.lower()]
+        fitting.update(found)
+    found = [name for name in sweep.series if name in fitting]
     found = sorted(names.ranked(map(sweep.series.__getitem__, found)), key=search.__ne__)
     return {"names": found[:_MAX_FOUND], "count": len(found), "search": search}

@@ -14,9 +14,10 @@ from writers.read.charts import ClassChart, Look
 from writers.read.standings import Standings
 from writers.read.stored_run import StoredRun
 from writers.read.sweep import Column, QueryError, Sweep
-from writers.viewer import curves, media, overview
+from writers.viewer import curves, media, overview, run_table
 from writers.viewer.assets import PAGE, plotly_script
 from writers.viewer.overview import Json
+from writers.viewer.watch import run_named_in
 
 if TYPE_CHECKING:
     from writers.events.media.base import Media
@@ -26,9 +27,15 @@ _MAX_IMAGE_RUNS, _MAX_IMAGE_NAMES, _MAX_AT_A_STEP, _MAX_SIDE = 6, 12, 4, 1200
 
 
 def report(
-    title: str, sweep: Sweep, patterns: Sequence[str] | None, by: list[Column], sort: str | None
+    title: str,
+    sweep: Sweep,
+    patterns: Sequence[str] | None,
+    by: list[Column],
+    sort: str | None,
+    warnings: Sequence[str],
 ) -> str:
-    metrics = sweep.metrics(patterns)[: overview.MAX_METRICS] if patterns else None
+    """`warnings` may grow while the runs are read."""
+    metrics = sweep.metrics(patterns)[: run_table.MAX_METRICS] if patterns else None
     standings = Standings(sweep, metrics, by, sort)
     best = {run for row in standings.rows[:_MAX_GROUPS] for run in row.runs}
     groups = [each for each in sweep.groups(by) if each.runs[0] in best]
@@ -39,20 +46,25 @@ def report(
     made = [charts.planned(each, sweep, groups, look) for each in plan]
     notes = [f"Curves are of the first {_MAX_GROUPS} rows."] * (len(standings.rows) > _MAX_GROUPS)
     notes += [f"{len(others):,} minor charts are left out; -m picks any."] * bool(others)
-    notes += [f"The table has the first {overview.MAX_METRICS} metrics."] * (
-        bool(patterns) and len(sweep.metrics(patterns)) > overview.MAX_METRICS
+    notes += [f"The table has the first {run_table.MAX_METRICS} metrics."] * (
+        bool(patterns) and len(sweep.metrics(patterns)) > run_table.MAX_METRICS
     )
     images, left_out = _images(standings)
-    data = {
+    data: Json = {
         "title": title,
         "made": time.strftime("%Y-%m-%d %H:%M %Z"),
-        "table": overview.table(standings),
+        "table": run_table.table(standings),
         "legend": overview.describe_groups(groups, legend.colours(sweep, groups)),
         "notes": notes + left_out,
         "charts": [curves.describe_chart(c) for c in made if not isinstance(c, ClassChart)],
         "classes": [curves.describe_classes(c) for c in made if isinstance(c, ClassChart)],
         "images": images,
+        "problems": list(warnings),
     }
+    data["remarks"] = remarks = dict[str, list[str]]()
+    for text in warnings:
+        if run := run_named_in(text, sweep.runs):
+            remarks.setdefault(run.name, []).append(text)
     # A module that is inline has no folder, so each finds the others by its bare name.
     modules = {
         path.name: _as_url("text/javascript", path.read_bytes().replace(b' from "./', b' from "'))

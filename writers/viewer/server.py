@@ -1,6 +1,7 @@
 """The web server. The page's code is open to all, and anything about a run needs the token."""
 
 import json
+import re
 import secrets
 import socket
 import threading
@@ -18,7 +19,17 @@ from writers.notices import describe
 from writers.read.standings import Standings
 from writers.read.sweep import QueryError
 from writers.record.layout import RecordError
-from writers.viewer import curves, details, layers, media, overview
+from writers.viewer import (
+    curves,
+    details,
+    gallery,
+    histograms,
+    layers,
+    media,
+    overview,
+    sweeps,
+    tables,
+)
 from writers.viewer.assets import PAGE, plotly_script
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
@@ -31,7 +42,12 @@ _QUESTIONS: dict[str, Callable[[Watch, Json], Json]] = {
     "explain": layers.explanation,
     "media": media.listing,
     "frame": media.frame,
-    "heat": media.heat,
+    "heat": histograms.heat,
+    "table": tables.table,
+    "gallery": gallery.gallery,
+    "saved": curves.saved,
+    "axes": sweeps.axes,
+    "label": sweeps.label,
     "details": details.details,
 }
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
@@ -92,11 +108,15 @@ def make_app(watch: Watch, token: str, may_be_framed: bool = False) -> Starlette
 
     def file(request: Request) -> Response:
         def answer() -> Response:
-            run, name, kind, place = (
-                request.query_params[k] for k in ("run", "name", "kind", "place")
+            asked = request.query_params
+            run, name, place = watch.run(asked["run"]), asked["name"], int(asked["place"])
+            if "row" in asked:
+                data = tables.image(run, name, place, int(asked["row"]), int(asked["column"]))
+                return _bytes(data, "image/png" if data[1:4] == b"PNG" else "image/jpeg", request)
+            kind = media.TYPES[asked["kind"]]
+            return _bytes(
+                media.read(media.event_at(run, name, asked["kind"], place))[0], kind, request
             )
-            data = media.file(watch.run(run), name, kind, int(place))
-            return Response(data, headers=_HEADERS, media_type=media.TYPES[kind])
 
         return guarded(request, answer)
 
@@ -118,6 +138,16 @@ def configure(app: Starlette) -> uvicorn.Config:
 def serve(app: Starlette, listening: socket.socket) -> None:
     """Until Ctrl-C."""
     uvicorn.Server(configure(app)).run([listening])
+
+
+def _bytes(data: bytes, kind: str, request: Request) -> Response:
+    """A browser seeks in a sound only if it can ask for a part."""
+    headers = _HEADERS | {"Accept-Ranges": "bytes"}
+    asked = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", ""))
+    if not asked or not (part := range(len(data))[int(asked[1]) : int(asked[2] or len(data)) + 1]):
+        return Response(data, 200, headers, kind)
+    headers["Content-Range"] = f"bytes {part[0]}-{part[-1]}/{len(data)}"
+    return Response(data[part.start : part.stop], 206, headers, kind)
 
 
 def _json(answer: Any, status: int = 200) -> Response:

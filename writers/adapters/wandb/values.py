@@ -24,7 +24,8 @@ from writers.events.media.classes import Naming
 from writers.events.media.histogram import Histogram
 from writers.events.media.overlays import Masks
 from writers.events.media.pixels import is_pil, open_picture
-from writers.events.media.text import read_cell, take_cell, to_json
+from writers.events.media.table import encode_rows
+from writers.events.media.text import take_cell
 from writers.events.snapshots import MAX_EVENT_MB, Snapshot, is_a, size_of
 from writers.read.sources import media_files
 
@@ -210,20 +211,26 @@ def _box(box: dict[str, Any], names: dict[int, str], size: tuple[int, int]) -> I
 
 
 def _table(name: str, table: Any) -> Iterator[tuple[str, Content]]:
-    """A cell's medium is an event of its own, ``name/column``. The cell has its number there."""
+    """Any medium but one image is an event ``name/column``, and the cell has its number there."""
     rows, columns = [list(row) for row in table.data], [str(each) for each in table.columns]
+    images: list[Content] = []
     for place, column in enumerate(columns):
         count = 0
         for row in rows:
             cell = row[place] if type(row[place]) is list else [row[place]]
             if any(isinstance(each, WBValue) for each in cell):
                 found = list(contents(f"{name}/{column}", row[place]))
+                if [each.kind for _, each in found] == ["image"]:
+                    images.append(found[0][1])
+                    row[place] = images[-1]
+                    continue
                 row[place], count = f"{name}/{column} #{count}", count + len(found)
                 yield from found
 
     def encode() -> computed.Encoded:
-        cells = [[read_cell(take_cell(cell)) for cell in row] for row in rows]
-        return to_json({"columns": columns, "rows": cells}), {}
+        cells = [[c if isinstance(c, Content) else take_cell(c) for c in row] for row in rows]
+        return encode_rows(columns, cells), {}
 
-    yield name, (content := computed.TABLE(encode))
-    content.nbytes += 64 * len(rows) * len(columns)
+    content = _holding(computed.TABLE(encode), [s for each in images for s in each.snapshots])
+    content.nbytes += 64 * len(rows) * len(columns) + sum(each.nbytes for each in images)
+    yield name, content

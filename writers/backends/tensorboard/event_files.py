@@ -14,7 +14,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from writers.backends.tensorboard.summaries import HPARAMS_TAG
+from writers.backends.tensorboard.summaries import HPARAMS_TAG, SHEET_SUFFIX
 from writers.delivery.batch import Point
 from writers.files import Edit, find, finish_replacing, revise
 from writers.read.sources.event_frames import OWN_WRITER, TEXT_SUFFIX, frame, read_frames
@@ -74,7 +74,7 @@ def _name(value: Any) -> str:
     if value.tag == HPARAMS_TAG:
         return value.metadata.display_name or value.tag
     is_torchs_text = value.tag.endswith(TEXT_SUFFIX) and len(value.tensor.tensor_shape.dim) == 1
-    return value.tag.removesuffix(TEXT_SUFFIX) if is_torchs_text else value.tag
+    return value.tag.removesuffix(TEXT_SUFFIX if is_torchs_text else SHEET_SUFFIX)
 
 
 def _purged_from(file: Path) -> float:

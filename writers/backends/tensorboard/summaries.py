@@ -17,11 +17,15 @@ from writers.backends.tensorboard.wire import Pieces, field
 from writers.events.media import drawing, overlays, pixels, png, pr_curve
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
+from writers.events.media.table import cell_image
 from writers.read.sources.event_frames import TEXT_SUFFIX
 
 Values = Sequence[Summary.Value | Pieces]
 
 HPARAMS_TAG = "_hparams_/session_start_info"
+SHEET_SUFFIX = "/images of the table"
+
+_MAX_OF_A_TABLE, _MAX_SHEET = 9, 2400  # images, and pixels of a side
 
 
 def _picture(tag: str, data: bytes, width: int, height: int, channels: int = 3) -> Pieces:
@@ -120,12 +124,25 @@ def _text(tag: str, events: Sequence[Media]) -> Values:
 
 
 def _table(tag: str, events: Sequence[Media]) -> Values:
-    values = []
+    """A cell can't show an image. The first few stand in their order on a sheet of their own."""
+    images: list[dict[str, Any]] = []
+
+    def text(cell: Any) -> str:
+        if isinstance(cell, dict):
+            images.append(cell)
+            cell = f"image {len(images)}"
+        return "" if cell is None else _literal(str(cell))
+
+    values: list[Any] = []
     for table in (json.loads(event.data) for event in events):
         values.append(_tensor(tag, "text", (len(table["rows"]) + 1, len(table["columns"]))))
         cells = [f"**{_literal(name.strip())}**" if name else "" for name in table["columns"]]
-        cells += ["" if c is None else _literal(str(c)) for row in table["rows"] for c in row]
+        cells += [text(cell) for row in table["rows"] for cell in row]
         values[-1].tensor.string_val.extend(cell.encode() for cell in cells)
+    if shown := [*map(cell_image, images[:_MAX_OF_A_TABLE])]:
+        sheet = pixels.tile([drawing.draw(pixels.open_picture(d), info) for d, info in shown], 1)
+        sheet.thumbnail((_MAX_SHEET, _MAX_SHEET))
+        values.append(_picture(tag + SHEET_SUFFIX, png.encode(np.asarray(sheet)), *sheet.size))
     return values
 
 

@@ -16,6 +16,7 @@ from writers.backends.wandb.layers import ClassNumbers
 from writers.events.media import embedding, pixels
 from writers.events.media.base import Media
 from writers.events.media.histogram import bins_of
+from writers.events.media.table import cell_image
 
 MAX_IMAGES = 108
 MAX_BINS = 512
@@ -27,7 +28,8 @@ class _Picture(wandb.Image):
 
     def _initialize_from_path(self, path: str) -> None:
         self._set_file(path, is_tmp=False)
-        self._image, self.format = pixels.open_picture(Path(path).read_bytes()), "png"
+        self._image = pixels.open_picture(Path(path).read_bytes())
+        self.format = Path(path).suffix[1:]
 
 
 class Converter:
@@ -85,8 +87,21 @@ class Converter:
         return wandb.Html(io.StringIO(page), inject=False)  # a string could be taken for a path
 
     def _table(self, event: Media) -> Any:
+        def cell(value: Any) -> Any:
+            if not isinstance(value, dict):
+                return value
+            data, info = cell_image(value)
+            path = self._file(data, ".png" if data.startswith(b"\x89PNG") else ".jpg")
+            layers = self._classes.overlays(event.name, info)
+            return _Picture(path, caption=info.get("caption") or "", **layers)
+
         table = json.loads(event.data)
-        return self._rows(event, _distinct(table["columns"]), table["rows"])
+        columns = _distinct(table["columns"])
+        made = self._rows(event, columns, table["rows"], lambda row: [*map(cell, row)])
+        if "confusion" not in event.info:
+            return made
+        fields = dict(zip(("Actual", "Predicted", "nPredictions"), columns, strict=True))
+        return wandb.plot_table("wandb/confusion_matrix/v1", made, fields, {"title": event.name})
 
     def _embedding(self, event: Media) -> Any:
         """A table with a column of vectors, which is what W&B's projector takes."""

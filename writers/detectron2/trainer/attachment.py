@@ -11,6 +11,7 @@ from detectron2.engine import hooks as their_hooks
 from writers.config.build import check_all
 from writers.config.settings import Settings
 from writers.detectron2.shell import check_writers, configure
+from writers.detectron2.trainer.errors.switch import analysing_errors
 from writers.detectron2.trainer.forms import adapt, build_writers, read_settings, settings_of
 from writers.detectron2.trainer.held_out import HeldOut
 from writers.detectron2.trainer.hooks import PeriodicWriter, prepare_hooks
@@ -87,6 +88,7 @@ class Attachment:
         trainer.storage = stack.enter_context(storage)
         stack.enter_context(run)  # it closes the writers after every hook has ended
         stack.enter_context(_losses_left_on_the_device(getattr(trainer, "_trainer", trainer)))
+        stack.enter_context(analysing_errors(settings))
         configure(run, settings.metrics, settings.max_backlog_mb)
         self._add_monitors(settings)
         self._add_writers(settings)

@@ -7,6 +7,7 @@ from detectron2.engine import hooks as their_hooks
 
 from writers.detectron2.trainer.attachment import Attachment, TrainersWriters, attachment_of
 from writers.detectron2.trainer.doubles import without_doubles
+from writers.detectron2.trainer.errors.switch import analysing_errors
 from writers.detectron2.trainer.forms import build_writers, read_settings, settings_of
 from writers.notices import logger
 from writers.process import get_rank
@@ -63,6 +64,12 @@ class WritersMixin(_Trainer):
             else hook
             for hook in hooks
         ]
+
+    @classmethod
+    def test(cls, cfg: Any, *arguments: Any, **options: Any) -> Any:
+        """detectron2's evaluation, with ``WRITERS.MONITORS.ERRORS`` also outside training."""
+        with analysing_errors(read_settings(cfg)):
+            return super().test(cfg, *arguments, **options)
 
     def _all_writers(self) -> list[Any]:
         if get_rank() != 0:  # as under DefaultTrainer

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,9 +34,8 @@ class Truth:
         self.classes = self.stuff if is_one_list else [*self.things, *self.stuff]
         if is_one_list and max(self.thing_ids, default=0) >= len(self.things):
             self.things = self.stuff  # ADE20K's things are scattered among its stuff
-        image = _picture(record, mapped)
-        scale = min(_MAX_SIDE / max(image.shape[:2]), 1)
-        self._size = height, width = [max(round(side * scale), 1) for side in image.shape[:2]]
+        image = picture_of(record, mapped)
+        self._size = height, width = shown_size(image.shape[:2])
         self._resize = ResizeTransform(*image.shape[:2], height, width)
         self.picture = self._resize.apply_image(image).transpose(2, 0, 1)
         self.instances, self.semantic = self._read_instances(), self._read_semantic()
@@ -83,20 +83,37 @@ class Truth:
         return len(self.classes) - len(self.stuff) + category
 
     def _read_map(self, file: str) -> np.ndarray:
-        with PathManager.open(file, "rb") as opened, Image.open(opened) as image:
-            values = np.asarray(image).astype(np.int64)
-        rows, columns = (
-            ((np.arange(shown) + 0.5) * side / shown).astype(int)
-            for shown, side in zip(self._size, values.shape, strict=False)
-        )
-        return values[rows[:, None], columns]
+        return resampled(read_map(file), self._size).astype(np.int64)
 
 
-def _picture(record: dict[str, Any], mapped: Any) -> np.ndarray:
-    """The file, if that is an 8-bit picture. Else the input's first channels, over their range."""
+def shown_size(size: Sequence[int]) -> tuple[int, int]:
+    scale = min(_MAX_SIDE / max(size), 1)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def read_map(file: str) -> np.ndarray:
+    with PathManager.open(file, "rb") as opened, Image.open(opened) as image:
+        return np.asarray(image)
+
+
+def resampled(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Each pixel takes the nearest value."""
+    for axis, (shown, side) in enumerate(zip(size, values.shape, strict=False)):
+        if shown != side:
+            values = values.take(((np.arange(shown) + 0.5) * side / shown).astype(int), axis)
+    return values
+
+
+def picture_of(record: dict[str, Any], mapped: Any = None) -> np.ndarray:
+    """The file, if that is an 8-bit picture. Else the input's first channels, over their range.
+
+    With no input, those are the file's, or it is black.
+    """
     with suppress(KeyError, OSError), PathManager.open(record["file_name"], "rb") as opened:
-        if not Image.open(opened).mode.startswith(("I", "F")):
+        if not (image := Image.open(opened)).mode.startswith(("I", "F")):
             return detection_utils.read_image(record["file_name"], "RGB")
+        mapped = np.asarray(image, np.float32)[None] if mapped is None else mapped
+    mapped = np.zeros((1, 1, 1)) if mapped is None else mapped
     values = torch.as_tensor(mapped).float().nan_to_num()
     values = values[:3] if len(values) >= 3 else values[[0] * 3]
     values = 255 * (values - values.min()) / (values.max() - values.min()).clamp(1e-12)

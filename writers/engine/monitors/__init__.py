@@ -35,10 +35,10 @@ def build_monitors(
             ``VAL_LOSS_PERIOD`` is set, and is then called once.
     """
     settings = Settings(cfg)
-    if settings.monitors.PREDICTION_PERIOD or settings.monitors.DATASET:
+    if settings.monitors.PREDICTION_PERIOD or settings.monitors.DATASET or settings.monitors.ERRORS:
         raise ConfigError(
-            "WRITERS.MONITORS.PREDICTION_PERIOD and DATASET are for detectron2's data sets. They "
-            "work under writers.integrations.detectron2.attach, and under the mixin"
+            "WRITERS.MONITORS.PREDICTION_PERIOD, ERRORS and DATASET are for detectron2's data "
+            "sets. They work under writers.integrations.detectron2.attach, and under the mixin"
         )
     return monitors_from(settings, val_loader)
 

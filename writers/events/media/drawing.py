@@ -46,6 +46,10 @@ def _with_layer(image: "Image", layer: Info, scale: int, names_regions: bool) ->
         numbers = overlays.mask_numbers(layer).repeat(scale, 0).repeat(scale, 1)
         classes = overlays.mask_classes(layer)
         picture = _tinted(picture, numbers, classes, names_regions)
+        for number, patch in overlays.mask_patches(layer).items():
+            inside = patch.inside.repeat(scale, 0).repeat(scale, 1)
+            box = overlays.Patch(patch.left * scale, patch.top * scale, inside).box
+            picture[box][_edges(np.pad(inside, 1))[1:-1, 1:-1]] = classes[number].colour
         if names_regions and not layer.get("boxes"):
             captions += _region_names(numbers, classes)
     drawn = pixels.to_pil(picture)
@@ -86,11 +90,15 @@ def _tinted(
     tint, inside = palette[numbers], numbers > 0
     picture = np.where(inside[:, :, None], picture // 2 + tint // 2, picture)
     if has_edges:
-        around = np.pad(numbers, 1, "edge")
-        sides = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
-        edges = inside & np.any([side != numbers for side in sides], 0)
+        edges = _edges(numbers)
         picture[edges] = tint[edges]
     return picture
+
+
+def _edges(numbers: np.ndarray) -> np.ndarray:
+    around = np.pad(numbers, 1, "edge")
+    sides = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+    return (numbers > 0) & np.any([side != numbers for side in sides], 0)
 
 
 def _region_names(numbers: np.ndarray, classes: dict[int, Class]) -> list[tuple[float, float, str]]:

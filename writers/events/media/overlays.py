@@ -1,8 +1,8 @@
 """A layer over an image: boxes and masks with their classes, which are kept as data."""
 
 import base64
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,8 +81,32 @@ class Boxes:
         return {"boxes": boxes}
 
 
+class Patch(NamedTuple):
+    """A mask, cut to its box."""
+
+    left: int
+    top: int
+    inside: np.ndarray
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> "Patch | None":
+        rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+        if not rows.size:
+            return None
+        inside = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return cls(int(columns[0]), int(rows[0]), inside.copy())
+
+    @property
+    def box(self) -> tuple[slice, slice]:
+        height, width = self.inside.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
+
 class Masks:
-    """A map of classes, N binary masks or detectron2's polygons. Each becomes a map of regions."""
+    """A map of classes, N binary masks or detectron2's polygons. Each becomes a map of regions.
+
+    A mask that another covers in that map is kept whole beside it.
+    """
 
     def __init__(self, given: Any, size: Size, naming: Naming) -> None:
         parts = _as_dict(given, "masks", size)
@@ -113,14 +137,19 @@ class Masks:
 
     def describe(self, warn: Warn) -> Info:
         scores: dict[int, float | None] = {}
+        patches: dict[int, Patch] = {}
         if self._may_be_a_map:
             numbers, classes = self._from_a_map()
+            present = kept = np.unique(numbers[numbers > 0]).tolist()
         else:
             scores = dict(enumerate(_listed(self._scores), 1))
             unnamed = [Class(None, str(number)) for number in scores]
             classes = dict(enumerate(self._classes.read() if self._classes else unnamed, 1))
-            numbers = self._from_instances(scores)
-        present = kept = np.unique(numbers[numbers > 0]).tolist()
+            found = enumerate(map(Patch.of, self._each()), 1)
+            patches = {number: each for number, each in found if each}
+            present = kept = list(patches)
+            patches = {number: patches[number] for number in present[:_MAX_MASK_LABELS]}
+            numbers = _flattened(patches, scores, self._size)
         if present and present[-1] > _MAX_MASK_LABELS:
             if len(present) > _MAX_MASK_LABELS:
                 warn("masks", f"has {len(present):,} masks; the first {_MAX_MASK_LABELS} are shown")
@@ -131,8 +160,13 @@ class Masks:
         counts_from_0 = self._naming.has_class_0 or not (
             self._may_be_a_map or all(each.id is None for each in classes.values())
         )
-        return {
-            "mask": base64.b64encode(png.encode(numbers.astype(np.uint8)[:, :, None])).decode(),
+        covered = [
+            [number, each.left, each.top, _as_text(each.inside)]
+            for number, was in pairs
+            if (each := patches.get(was)) and (numbers[each.box][each.inside] != number).any()
+        ]
+        return ({"mask_patches": covered} if covered else {}) | {
+            "mask": _as_text(numbers),
             "mask_labels": [[number, classes[was].name] for number, was in pairs],
             "mask_classes": [[number, classes[was].id, scores.get(was)] for number, was in pairs],
             "has_class_0": counts_from_0,
@@ -145,15 +179,34 @@ class Masks:
         numbers = np.where((ids < 0) | naming.is_ignored(ids), 0, ids + shift)
         return numbers, {each: naming.of(each - shift) for each in np.unique(numbers).tolist()}
 
-    def _from_instances(self, scores: dict[int, float | None]) -> np.ndarray:
-        """Where masks overlap, the one with the best score is on top, or else the last."""
-        numbers, masks = np.zeros(self._size, np.int64), self._masks.numpy()
-        for number in sorted(scores, key=lambda number: scores[number] or 0):
-            if self._polygons is None:
-                numbers[masks[number - 1] > 0.5] = number
-            else:
-                numbers[_filled(self._polygons[number - 1], self._size)] = number
-        return numbers
+    def _each(self) -> Iterator[np.ndarray]:
+        if self._polygons is None:
+            return (mask > 0.5 for mask in self._masks.numpy())
+        return (_filled(each, self._size) for each in self._polygons)
+
+
+def _flattened(
+    patches: dict[int, Patch], scores: dict[int, float | None], size: Size
+) -> np.ndarray:
+    """The best score is on top, or else the last. So is a mask that lies inside a larger one."""
+    numbers = np.zeros(size, np.int64)
+    areas = np.zeros(len(scores) + 1, np.int64)
+    for number in sorted(patches, key=lambda number: scores[number] or 0):
+        patch = patches[number]
+        numbers[patch.box][patch.inside], areas[number] = number, patch.inside.sum()
+    for number in sorted(patches, key=lambda number: -areas[number]):
+        patch = patches[number]
+        if (areas[numbers[patch.box][patch.inside]] >= 2 * areas[number]).mean() > 0.5:
+            numbers[patch.box][patch.inside] = number
+    return numbers
+
+
+def _as_text(numbers: np.ndarray) -> str:
+    return base64.b64encode(png.encode(numbers.astype(np.uint8)[:, :, None])).decode()
+
+
+def _from_text(text: str) -> np.ndarray:
+    return np.asarray(pixels.open_picture(base64.b64decode(text)))
 
 
 def _filled(polygons: list[np.ndarray], size: Size) -> np.ndarray:
@@ -179,7 +232,13 @@ def layers_of(info: Info) -> dict[str, Info]:
 
 def mask_numbers(layer: Info) -> np.ndarray:
     """Each pixel's region, or 0."""
-    return np.asarray(pixels.open_picture(base64.b64decode(layer["mask"])))
+    return _from_text(layer["mask"])
+
+
+def mask_patches(layer: Info) -> dict[int, Patch]:
+    """By its region's number, each mask that `mask_numbers` doesn't have whole."""
+    found = layer.get("mask_patches", ())
+    return {number: Patch(left, top, _from_text(text) > 0) for number, left, top, text in found}
 
 
 def mask_classes(layer: Info) -> dict[int, Class]:
@@ -194,4 +253,5 @@ def box_class(box: Info) -> Class:
 
 def box_caption(box: Info) -> str:
     score = "" if box["score"] is None else f"{box['score']:.2f}"
-    return f"{box['label']} {score}".strip()
+    note = f": {box['note']}" if box.get("note") else ""
+    return f"{box['label']} {score}".strip() + note

@@ -1,13 +1,18 @@
-"""A table, encoded as JSON with ``columns`` and ``rows``."""
+"""A table, encoded as JSON with ``columns`` and ``rows``. A cell may be an image."""
 
-from collections.abc import Mapping
+import base64
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from writers.events.media import pixels
 from writers.events.media.base import Content, Info
+from writers.events.media.image import MAX_BATCH, Image
 from writers.events.media.text import read_cell, take_cell, to_json
 from writers.events.snapshots import Snapshot, check_size, is_a
 
 MAX_CELLS = 1_000_000
+
+_LEAST_SIDE = 8  # of an array that is taken for an image
 
 
 class Table(Content):
@@ -26,23 +31,64 @@ class Table(Content):
             keys = dict.fromkeys(key for row in table for key in row)
             _check_cells(len(keys) * len(table))
             self._columns = [str(key) for key in keys]
-            self._rows = [[take_cell(row.get(key)) for key in keys] for row in table]
+            self._rows = [[_take(row.get(key)) for key in keys] for row in table]
             nbytes, cells = 64 * len(keys) * len(table), [c for row in self._rows for c in row]
         else:
             raise TypeError(f"needs a DataFrame or a list of dicts, not {table!r:.40}")
         kept = list(cells)
-        check_size(nbytes := nbytes + sum(len(cell) for cell in kept if isinstance(cell, str)))
-        super().__init__(*[cell for cell in kept if isinstance(cell, Snapshot)], nbytes=nbytes)
+        self._images = [cell for cell in kept if isinstance(cell, Image)]
+        if (count := len(self._images)) > MAX_BATCH:
+            raise ValueError(f"{count:,} images are over the limit of {MAX_BATCH:,} for one table")
+        snapshots = [cell for cell in kept if isinstance(cell, Snapshot)]
+        snapshots += [each for image in self._images for each in image.snapshots]
+        nbytes += sum(len(cell) for cell in kept if isinstance(cell, str))
+        super().__init__(*snapshots, nbytes=nbytes)
+        check_size(self.nbytes)
 
     def encode(self) -> tuple[bytes, Info] | None:
         rows, frame, self._rows, self._frame = self._rows, self._frame, [], None
         if frame is not None:
             cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-            rows = [[c if isinstance(c, Snapshot) else take_cell(c) for c in row] for row in cells]
-        if not self._columns:
-            return None
-        rows = [[read_cell(cell) for cell in row] for row in rows]
-        return to_json({"columns": self._columns, "rows": rows}), {}
+            rows = [
+                [c if isinstance(c, Snapshot | Image) else take_cell(c) for c in r] for r in cells
+            ]
+        while self._images:
+            image = self._images.pop()
+            image.name, image.notices = self.name, self.notices
+        return (encode_rows(self._columns, rows), {}) if self._columns else None
+
+
+def encode_rows(columns: list[str], rows: Iterable[Iterable[Any]]) -> bytes:
+    """A cell is what `take_cell` or `image_cell` gives, or an image's content."""
+
+    def read(cell: Any) -> Any:
+        made = cell.encode() if isinstance(cell, Content) else None
+        return image_cell(*made) if made else read_cell(cell)
+
+    return to_json({"columns": columns, "rows": [[*map(read, row)] for row in rows]})
+
+
+def image_cell(data: bytes, info: Info) -> Info:
+    """`data` is a PNG or a JPEG."""
+    return {"image": base64.b64encode(data).decode(), **info}
+
+
+def cell_image(cell: Info) -> tuple[bytes, Info]:
+    """The reverse of `image_cell`. Of the cells of a stored table, only images are dicts."""
+    return base64.b64decode(cell["image"]), {k: v for k, v in cell.items() if k != "image"}
+
+
+def _take(value: Any) -> Any:
+    if isinstance(value, Mapping) and _is_a_picture(value.get("image"), (2, 3)):
+        return Image(**value)
+    return Image(value) if _is_a_picture(value, (3,)) else take_cell(value)
+
+
+def _is_a_picture(value: Any, dimensions: tuple[int, ...]) -> bool:
+    if len(shape := getattr(value, "shape", ())) not in dimensions:
+        return not isinstance(value, str | int | float) and pixels.is_pil(value)
+    is_named, (least, *sides) = 2 in dimensions, sorted(shape)
+    return is_named or (least in {1, 3, 4} & {shape[0], shape[2]} and min(sides) >= _LEAST_SIDE)
 
 
 def as_table(columns: list[str] | None, rows: Any) -> list[dict[Any, Any]]:
@@ -56,7 +102,7 @@ def _copy_frame(frame: Any) -> Any:
     copy = frame.copy() if is_counter else frame.reset_index(allow_duplicates=True).copy()
     for place, dtype in enumerate(copy.dtypes):
         if dtype == "O":
-            copy.isetitem(place, copy.iloc[:, place].map(take_cell, na_action="ignore"))
+            copy.isetitem(place, copy.iloc[:, place].map(_take, na_action="ignore"))
     return copy
 
 

@@ -4,7 +4,9 @@ const DEFAULTS = {
   tab: "curves",
   theme: "auto",
   where: "",
-  group: "",
+  only: /** @type {string[]} */ ([]), // the runs that are selected under Sweep
+  group: /** @type {string[]} */ ([]),
+  ends: /** @type {string[]} */ ([]), // "min name" or "max name": which way is better
   metrics: "",
   sort: "",
   reverse: false,
@@ -25,7 +27,18 @@ const DEFAULTS = {
   limits: /** @type {string[]} */ ([]), // "low,high name" for each chart whose y is zoomed
   wide: "",
   explain: /** @type {string[]} */ ([]), // a click: the name, the kind of x, two ends, and any runs
-  at: /** @type {string[]} */ ([]), // "step kind name" for each slider that isn't at its end
+  step: "", // of all media; or else the last
+  sorted: /** @type {string[]} */ ([]), // "+column name" or "-column name" for each logged table
+  paged: /** @type {string[]} */ ([]), // "number name"
+  raw: false,
+  large: /** @type {string[]} */ ([]), // an image: its kind, name, run, step and row
+  cell: /** @type {string[]} */ ([]), // of a confusion matrix, whose images those are
+  against: /** @type {string[]} */ ([]), // a run and a step
+  by: "", // "+column" or "-column": the difference that orders the pairs
+  nth: "",
+  bare: false, // boxes have no labels
+  across: "", // the axes of the scatter plot
+  up: "",
   hidden: /** @type {string[]} */ ([]), // layers
   overlay: false,
   threshold: 0,
@@ -34,6 +47,9 @@ const DEFAULTS = {
   same: false,
 };
 
+const GLIDING = /^(where|metrics|search|find|smooth|threshold|step|zoom|limits|nth)$/;
+const ONE_CHANGE_MS = 1500;
+
 /** @typedef {typeof DEFAULTS} View */
 
 export const view = read();
@@ -41,6 +57,7 @@ export const view = read();
 /** @type {(() => void)[]} */
 const listeners = [];
 let pendingWrite = 0;
+let last = { fields: "", time: 0 };
 
 /** @param {() => void} listener */
 export function onChange(listener) {
@@ -48,13 +65,17 @@ export function onChange(listener) {
 }
 
 /**
- * A change of tab is a step that the browser's Back undoes.
+ * The browser's Back undoes each change. Those of one field in quick succession count as one.
  * @param {Partial<View>} part
  */
 export function change(part) {
-  if (part.tab && part.tab !== view.tab) {
-    write();
-    history.pushState(null, "");
+  const [fields, now] = [String(Object.keys(part)), performance.now()];
+  if (JSON.stringify({ ...view, ...part }) !== JSON.stringify(view)) {
+    if (fields !== last.fields || now > last.time + ONE_CHANGE_MS || !GLIDING.test(fields)) {
+      write();
+      history.pushState(null, "");
+    }
+    last = { fields, time: now };
   }
   apply(part);
 }
@@ -87,6 +108,16 @@ export function lookUp(list, key) {
   return { value: list.find(isOwn)?.split(" ")[0], others: list.filter((each) => !isOwn(each)) };
 }
 
+/**
+ * Such a list, with the key's value set, or else taken out.
+ * @param {string[]} list
+ * @param {string} key
+ * @param {string | number} value
+ */
+export function storing(list, key, value) {
+  return [...lookUp(list, key).others, ...(value ? [`${value} ${key}`] : [])];
+}
+
 function read() {
   const given = new URLSearchParams(location.hash.slice(1));
   const entries = Object.entries(DEFAULTS).map(([key, usual]) => {
@@ -107,4 +138,7 @@ function write() {
   history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
 }
 
-addEventListener("hashchange", () => apply(read()));
+addEventListener("hashchange", () => {
+  last.fields = "";
+  apply(read());
+});

@@ -62,8 +62,3 @@ export function card({ head, body, asks, question, look, draw, clear }) {
   });
   return element;
 }
-
-/** @param {string} text */
-export function heading(text) {
-  return make("h3", { title: text }, text);
-}

@@ -1,7 +1,7 @@
 // Inputs that each stand for one field of the view.
 
 import { change, onChange, setting, view } from "./address.js";
-import { fill, make, refill } from "./dom.js";
+import { fill, make, refill, telling } from "./dom.js";
 
 /** @typedef {keyof import("./address.js").View} Field */
 
@@ -39,8 +39,8 @@ export function slider(field, label, max) {
  * @param {string} label
  * @param {string} placeholder
  */
-export function textBox(field, label, placeholder) {
-  const input = make("input", { type: "search", placeholder, "aria-label": label });
+export function textBox(field, label, placeholder, type = "search") {
+  const input = make("input", { type, placeholder, "aria-label": label });
   let pending = 0;
   input.spellcheck = false;
   input.oninput = () => {
@@ -55,24 +55,39 @@ export function textBox(field, label, placeholder) {
 }
 
 /**
- * `offer` sets its choices, each a value and its text, and the one to show.
+ * A menu that stands for no one field. `offer` sets its choices, each a value and its text.
+ * @param {string} label
+ * @param {(value: string) => void} choose
+ */
+export function freeMenu(label, choose) {
+  const select = make("select", { "aria-label": label });
+  select.onchange = () => choose(select.value);
+  /** @type {(offered: [string, string][], chosen: string) => void} */
+  const offer = (offered, chosen) => {
+    const all = offered.some(([value]) => value === chosen)
+      ? offered
+      : [...offered, [chosen, chosen]];
+    refill(select, all, () => {
+      const texts = telling(
+        all.map(([, text]) => text),
+        44,
+      );
+      return all.map(([value], at) => make("option", { value }, texts[at]));
+    });
+    select.value = chosen;
+  };
+  return Object.assign(make("label", {}, label, select), { offer });
+}
+
+/**
  * @param {Field} field
  * @param {string} label
  * @param {[string, string][]} choices
  */
 export function menu(field, label, choices = [], alsoChanges = {}) {
-  const select = make("select", { "aria-label": label });
-  select.onchange = () => change({ [field]: select.value, ...alsoChanges });
-  /** @param {[string, string][]} offered */
-  function offer(offered, chosen = String(view[field])) {
-    const all = offered.some(([value]) => value === chosen)
-      ? offered
-      : [...offered, [chosen, chosen]];
-    refill(select, all, () => all.map(([value, text]) => make("option", { value }, text)));
-    select.value = chosen;
-  }
-  if (choices.length) follow(() => offer(choices));
-  return Object.assign(make("label", {}, label, select), { offer });
+  const element = freeMenu(label, (value) => change({ [field]: value, ...alsoChanges }));
+  if (choices.length) follow(() => element.offer(choices, String(view[field])));
+  return element;
 }
 
 /**
@@ -98,12 +113,14 @@ export function section(title, count, startsOpen, content) {
 }
 
 /**
- * Whether a name has each word of a search, in which * stands for anything.
+ * Whether a name has each word, of any part of a search between | or "or". * stands for anything.
  * @param {string} search
  */
 export function searched(search) {
-  const words = search.toLowerCase().split(/[\s*]+/);
-  return (/** @type {string} */ name) => words.every((word) => name.toLowerCase().includes(word));
+  const typed = search.toLowerCase().split(/\||\sor\s/);
+  const parts = typed.filter((part) => part.trim()).map((part) => part.split(/[\s*]+/));
+  return (/** @type {string} */ name) =>
+    !parts.length || parts.some((words) => words.every((w) => name.toLowerCase().includes(w)));
 }
 
 /** @param {() => unknown} show */

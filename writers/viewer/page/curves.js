@@ -1,11 +1,12 @@
 // The tab of curves.
 
 import { change, lookUp, view } from "./address.js";
-import { card, heading } from "./card.js";
+import { card } from "./card.js";
 import { checkbox, menu, section, slider, textBox } from "./controls.js";
-import { fill, make, note, refill } from "./dom.js";
+import { fill, heading, make, note, refill } from "./dom.js";
 import { chosenRuns, explainAt, explanations, familyCards } from "./layers.js";
 import { drawChart, MARKS } from "./plots.js";
+import { ask } from "./server.js";
 import { whenInSight } from "./sight.js";
 import { classTable } from "./tables.js";
 
@@ -60,7 +61,7 @@ export function curvesPart() {
 
   return {
     bar: [
-      textBox("search", "Search metrics", "Search metrics"),
+      textBox("search", "Search metrics", "Search: loss or AP"),
       slider("smooth", "Smoothing", 0.99),
       menu(
         "x",
@@ -90,11 +91,11 @@ export function curvesPart() {
     element: make("div", {}, explained.first, sections, note(`${HELP} ${MARKS}`), explained.asked),
     show(overview) {
       latest = overview;
-      reset.hidden = !view.zoom.length && !view.limits.length;
+      reset.disabled = !view.zoom.length && !view.limits.length;
       const hasMaps = !overview.found && overview.sections.some(({ kind }) => kind === "family");
       const runs = chosenRuns(overview);
       const mapped = hasMaps ? runs.slice(0, 5) : !runs.length;
-      refill(sections, [overview.found ?? overview.sections, mapped], content);
+      refill(sections, [overview.found ?? overview.sections, mapped, view.toggled], content);
       explained.show(overview);
     },
   };
@@ -155,11 +156,33 @@ function chartCard(name, overview) {
     );
     explainAt(name, view.x, asValues(ends, drawn.logX).map(Number));
   };
+  /**
+   * As Plotly has it. The view may be ahead of what is drawn.
+   * @param {boolean} isOfY
+   * @returns {number[]}
+   */
+  const wantedRange = (isOfY) => {
+    const [label, ...span] = view.zoom;
+    const ends = isOfY
+      ? lookUp(view.limits, name).value?.split(",")
+      : label === drawn.xLabel && span;
+    const isLog = isOfY ? drawn.logY : drawn.logX;
+    const own = (ends || []).map((end) => (isLog ? Math.log10(Number(end)) : Number(end)));
+    if (own.length && own.every(Number.isFinite)) return own;
+    return /** @type {any} */ (body).layout?.[isOfY ? "yaxis" : "xaxis"].range ?? [];
+  };
+  const question = () => {
+    const { x, y, smooth, logx, outliers, superseded, zoom } = view;
+    const options = { x, y, smooth, logx, outliers, superseded, zoom };
+    const limits = lookUp(view.limits, name).value?.split(",").map(Number) ?? null;
+    return { name, limits, ...options, ...chosen(overview()) };
+  };
+  const twin = make("span", { className: "note twin" });
   widen.onclick = () => change({ wide: view.wide === name ? "" : name });
   body.onkeydown = (event) => {
     const isOfY = event.shiftKey && event.key in Y_KEYS;
     const shares = (isOfY ? Y_KEYS : KEYS)[event.key];
-    const [low, high] = /** @type {any} */ (body).layout?.[isOfY ? "yaxis" : "xaxis"].range ?? [];
+    const [low, high] = drawn ? wantedRange(isOfY) : [];
     if (event.ctrlKey || event.metaKey || event.altKey || low === undefined) return;
     if (event.key === "0") unzoom();
     if (event.key === "e") explainAt(name, view.x, asValues([low, high], drawn.logX).map(Number));
@@ -168,20 +191,19 @@ function chartCard(name, overview) {
     (isOfY ? zoomY : zoom)(shares.map((share) => low + share * (high - low)));
   };
   const element = card({
-    head: [heading(name), widen],
+    head: [heading(name), twin, saver(name, question, empty), widen],
     body: make("div", {}, empty, body),
     asks: "chart",
     question() {
       element.classList.toggle("wide", view.wide === name);
-      const { x, y, smooth, logx, outliers, superseded, zoom } = view;
-      const options = { x, y, smooth, logx, outliers, superseded, zoom };
-      const limits = lookUp(view.limits, name).value?.split(",").map(Number) ?? null;
-      return { name, limits, ...options, ...chosen(overview()) };
+      return question();
     },
     look: () => [body.clientWidth, resets],
     async draw(/** @type {Chart} */ chart, /** @type {{ legend: Group[] }} */ { legend }) {
       drawn = chart;
       fill(empty, missing(chart, legend));
+      const other = chart.traces.find(({ kind }) => kind === "validation")?.name;
+      twin.title = twin.textContent = other ? `dashed: ${other}` : "";
       await drawChart(body, chart, legend);
       if (isListening) return;
       isListening = true;
@@ -197,22 +219,59 @@ function chartCard(name, overview) {
 }
 
 /**
+ * A menu that saves a chart as a file.
+ * @param {string} name
+ * @param {() => object} question
+ * @param {HTMLElement} state
+ */
+function saver(name, question, state) {
+  const options = ["Save", "SVG", "PNG", "CSV"].map((text, at) =>
+    make("option", { hidden: !at }, text),
+  );
+  const select = make("select", { "aria-label": `Save ${name}` }, ...options);
+  select.onchange = async () => {
+    const format = select.value.toLowerCase();
+    select.selectedIndex = 0;
+    try {
+      const { data } = await ask("saved", { ...question(), format });
+      const href = URL.createObjectURL(
+        new Blob([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))]),
+      );
+      make("a", { href, download: `${name.replace(/[^\p{L}\p{N}-]+/gu, "_")}.${format}` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    } catch (error) {
+      fill(state, /** @type {Error} */ (error).message);
+    }
+  };
+  return select;
+}
+
+/**
  * Which curves the axes leave out, and why.
  * @param {Chart} chart
  * @param {Group[]} groups
  */
-function missing({ traces, logY }, groups) {
+function missing({ traces, logY, span }, groups) {
   /** @type {(why: string, isMissing: (trace: Trace) => boolean) => string} */
   const named = (why, isMissing) => {
     const found = traces.filter((trace) => trace.kind === "curve" && isMissing(trace));
     const first = found.slice(0, 3).map(({ group }) => groups[group].brief);
     return found.length ? `${why}: ${first.join(", ")}${found.length > 3 ? ", …" : ""}. ` : "";
   };
-  const why = view.x === "time" ? "No wall times" : "No value here";
+  const why = span
+    ? "No value in this zoom"
+    : view.x === "time"
+      ? "No wall times"
+      : "No value here";
   if (!traces.length) return "No value here.";
   return (
     named(why, ({ xs, broken }) => !xs.length && !broken.length) +
-    named("Not above 0", ({ ys }) => logY && ys.length > 0 && ys.every((y) => y <= 0))
+    named("Not above 0", ({ ys }) => logY && ys.length > 0 && ys.every((y) => y <= 0)) +
+    named(
+      "Values that aren't above 0 are left out",
+      ({ ys, low, lowXs }) =>
+        logY && ys.some((y) => y > 0) && ((lowXs && low) || ys).some((y) => y <= 0),
+    )
   );
 }
 

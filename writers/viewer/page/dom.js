@@ -20,14 +20,22 @@ export function make(tag, properties = {}, ...children) {
 }
 
 /**
- * Replace the children. The keyboard's focus stays with the element of the same `data-key`.
+ * Replace the children. The keyboard's focus stays with the element of the same `data-key`, and
+ * what was scrolled stays so.
  * @param {HTMLElement} parent
  * @param {Child[]} children
  */
 export function fill(parent, ...children) {
   const focused = parent.contains(document.activeElement) ? document.activeElement : null;
   const key = focused?.getAttribute("data-key");
-  parent.replaceChildren(...present(children));
+  const scrolling = () => [...parent.querySelectorAll(".scrolls, .printed, pre")];
+  const places = scrolling().map(({ scrollLeft, scrollTop }) => ({ scrollLeft, scrollTop }));
+  const wanted = present(children);
+  const own = parent.childNodes;
+  if (wanted.length === own.length && wanted.every((child, at) => child === own[at])) return;
+  parent.replaceChildren(...wanted);
+  for (const [at, element] of places.length ? scrolling().entries() : [])
+    Object.assign(element, places[at]);
   const heir = key ? parent.querySelector(`[data-key="${CSS.escape(key)}"]`) : null;
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
 }
@@ -53,6 +61,17 @@ export function note(text) {
   return make("p", { className: "note" }, text);
 }
 
+/**
+ * If there is too little room, its middle is left out.
+ * @param {string} text
+ */
+export function heading(text) {
+  const cut = Math.max(text.length - 26, 0);
+  const parts = cut > 8 ? [text.slice(0, cut), text.slice(cut)] : [text];
+  const spans = parts.map((part) => make("span", {}, part));
+  return make("h3", { title: text, "aria-label": text }, ...spans);
+}
+
 /** @param {string | undefined} colour */
 export function swatch(colour) {
   return make("span", { className: "swatch", style: `background: ${colour ?? "none"}` });
@@ -67,6 +86,46 @@ export function swatch(colour) {
 export function byline(run, colour, when) {
   const aside = make("span", { className: "note" }, when);
   return make("div", { className: "who" }, swatch(colour), run, aside);
+}
+
+/**
+ * Texts of at most about `most` letters, which keep the part in which they differ.
+ * @param {string[]} texts
+ * @param {number} most
+ */
+export function telling(texts, most) {
+  const long = [...new Set(texts.filter((text) => text.length > most))];
+  return texts.map((text) => {
+    if (text.length <= most) return text;
+    let shared = 0; // with the text that is most like it
+    for (const other of long.filter((each) => each !== text))
+      if (other.startsWith(text.slice(0, shared)))
+        while (shared < text.length && other[shared] === text[shared]) shared += 1;
+    const [head, room] = [text.slice(0, most >> 2), most - (most >> 2)];
+    const isEarly = shared > 0 && shared < text.length - room;
+    if (isEarly && shared < most - 8) return `${text.slice(0, most)}…`;
+    const start = isEarly ? shared - 6 : text.length - room;
+    return `${head}…${text.slice(start, start + room)}${isEarly ? "…" : ""}`;
+  });
+}
+
+/**
+ * Buttons for the page before and the page after, if there are several.
+ * @param {{ first: number, count: number, pages: number }} part
+ * @param {number} shown
+ * @param {number} page
+ * @param {(page: number) => void} turn
+ */
+export function pager({ first, count, pages }, shown, page, turn) {
+  const at = Math.min(page, pages - 1);
+  /** @type {(label: string, to: number) => Node} */
+  const button = (label, to) => {
+    const disabled = to < 0 || to >= pages || to === at;
+    return make("button", { disabled, onclick: () => turn(to), "data-key": label }, label);
+  };
+  const text = make("span", { className: "note" }, `${first + 1} to ${first + shown} of ${count}`);
+  const buttons = [button("Previous", at - 1), button("Next", at + 1), button("Last", pages - 1)];
+  return pages > 1 && make("div", { className: "bar pager" }, ...buttons, text);
 }
 
 /** @param {number} value */

@@ -1,8 +1,8 @@
 // A family of series as one chart, and the answer to "what went wrong first?".
 
 import { change, view } from "./address.js";
-import { card, heading } from "./card.js";
-import { fill, make, note, refill } from "./dom.js";
+import { card } from "./card.js";
+import { fill, heading, make, note, refill } from "./dom.js";
 import { drawFamily } from "./plots.js";
 
 const MAX_MAPS = 4;
@@ -143,7 +143,7 @@ function explanation(question, close) {
     draw(/** @type {Explanation} */ found) {
       element.classList.toggle("quiet", found.step === null);
       const what = close ? `around step ${found.step}` : "what went wrong first";
-      title.textContent = `${found.run}: ${what}`;
+      title.ariaLabel = title.textContent = `${found.run}: ${what}`;
       refill(body, found, () => (found.step === null ? [] : answer(found, !close)));
     },
   });

@@ -6,10 +6,11 @@ import { curvesPart } from "./curves.js";
 import { fill, make, refill } from "./dom.js";
 import { mediaPart } from "./media.js";
 import { runPart } from "./run.js";
-import { runsPart } from "./runs.js";
+import { choice, runsPart } from "./runs.js";
 import { ask } from "./server.js";
 import { revisit } from "./sight.js";
-import { legendEntries } from "./tables.js";
+import { sweepPart } from "./sweep.js";
+import { legendEntries, warnings } from "./tables.js";
 
 const POLL_MS = 2000;
 
@@ -17,6 +18,7 @@ const runs = runsPart();
 const tabs = new Map([
   ["curves", curvesPart()],
   ["media", mediaPart()],
+  ["sweep", sweepPart()],
   ["run", runPart()],
 ]);
 const title = make("h1", {}, "writers view");
@@ -64,18 +66,8 @@ let asked = "";
 let isAsking = false;
 
 function question() {
-  const { where, group, metrics, sort, reverse, earlier, dropped, search } = view;
-  return {
-    where,
-    group,
-    metrics,
-    sort,
-    reverse,
-    earlier,
-    dropped,
-    search,
-    picked: view.picked ? view.run : null,
-  };
+  const { reverse, dropped, search } = view;
+  return { ...choice(), reverse, dropped, search, picked: view.picked ? view.run : null };
 }
 
 async function update() {
@@ -115,22 +107,9 @@ function show() {
   revisit();
 }
 
-/**
- * @param {string[]} texts
- * @param {boolean} open
- */
-function warnings(texts, open) {
-  const summary = make("summary", {}, `Some of this can't be read: ${texts.length} warning(s)`);
-  return make(
-    "details",
-    { className: "warnings", open },
-    summary,
-    ...texts.map((text) => make("p", {}, text)),
-  );
-}
-
 onChange(() => (asked === JSON.stringify(question()) ? show() : update()));
 addEventListener("resize", revisit);
+addEventListener("labelled", update);
 setInterval(() => document.hidden || update(), POLL_MS);
 show();
 update();

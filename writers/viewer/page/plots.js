@@ -1,6 +1,6 @@
 // Plotly's charts. Their colours of text and grid come from the style sheet.
 
-import { rounded } from "./dom.js";
+import { rounded, telling } from "./dom.js";
 
 const CONFIG = {
   displayModeBar: false,
@@ -23,7 +23,7 @@ export const MARKS = "Marks: ✕ not finite, ▲ off the chart, ▶ resume, ◆ 
  * Plotly takes tags in its texts.
  * @param {string} text
  */
-function plain(text) {
+export function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
@@ -33,7 +33,7 @@ function plain(text) {
  * @param {string} xLabel
  * @param {Record<string, any>} layout
  */
-function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
+export function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
   const axis = { zeroline: false, automargin: true, exponentformat: "e" };
   const title = { text: plain(xLabel), standoff: 4 };
   const layout = {
@@ -42,7 +42,7 @@ function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     showlegend: false,
-    hoverlabel: { namelength: 48, font: { size: 11 } },
+    hoverlabel: { namelength: -1, font: { size: 11 } },
     xaxis: { ...axis, title, exponentformat: "SI", minexponent: 4, hoverformat: ",.9~g", ...xaxis },
     yaxis: { ...axis, fixedrange: true, ...yaxis },
     width: element.clientWidth,
@@ -50,6 +50,20 @@ function plot(element, traces, xLabel, { xaxis, yaxis, ...rest }) {
     ...rest,
   };
   return Plotly.react(element, traces, layout, CONFIG);
+}
+
+/**
+ * A redraw keeps the x that the user has dragged out, until a double click.
+ * @param {any} element
+ */
+function keptZoom(element) {
+  if (!element.layout)
+    queueMicrotask(() =>
+      element.on?.("plotly_relayout", (/** @type {object} */ moved) => {
+        element.isZoomed = "xaxis.range[0]" in moved;
+      }),
+    );
+  return element.layout && element.isZoomed ? { xaxis: { range: element.layout.xaxis.range } } : {};
 }
 
 /**
@@ -72,14 +86,29 @@ function scale(isLog, span, values) {
 /**
  * @param {HTMLElement} element
  * @param {Chart} chart
- * @param {Group[]} groups
+ * @param {Group[]} given
  */
-export function drawChart(element, chart, groups) {
+export function drawChart(element, chart, given) {
   const { traces } = chart;
+  const labels = telling(
+    given.map((group) => group.label),
+    44,
+  );
+  const groups = given.map((group, at) => ({ ...group, label: labels[at] }));
   const bands = traces.flatMap((trace, place) => band(trace, place, groups, traces.length));
   const lines = traces.map((trace, place) => line(trace, place, groups, traces.length));
   const xs = traces.flatMap((trace) => trace.xs);
   const ys = traces.flatMap(({ ys, low, high }) => [...ys, ...(low ?? []), ...(high ?? [])]);
+  const places = [...new Set(xs)];
+  const areFew = !chart.span && !chart.logX && places.length <= 3;
+  const ticks = areFew ? { tickvals: places, ticktext: places.map(rounded) } : { tickmode: "auto" };
+  if (traces.every((trace) => trace.xs.length <= 1))
+    for (const [at, each] of lines.entries()) {
+      const textposition = at % 2 ? "middle left" : "middle right";
+      const mode = traces.length <= MAX_IN_ONE_HOVER ? "markers+text" : "markers";
+      const textfont = { color: each.marker.color, size: 14 };
+      Object.assign(each, { mode, textposition, textfont, marker: { ...each.marker, size: 8 } });
+    }
   const visible = ys.some((y) => y > 0 || !chart.logY);
   const shapes = chart.marks
     .filter(({ kind }) => kind !== "alert")
@@ -92,7 +121,7 @@ export function drawChart(element, chart, groups) {
       },
     }));
   return plot(element, [...bands, ...lines, ...marks(chart, groups)], chart.xLabel, {
-    xaxis: { ...scale(chart.logX, chart.span, xs), spikethickness: 1 },
+    xaxis: { ...scale(chart.logX, chart.span, xs), ...ticks, spikethickness: 1 },
     yaxis: { ...scale(chart.logY, chart.limits, ys), fixedrange: false, nticks: 7, visible },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
     hovermode: traces.length <= MAX_IN_ONE_HOVER ? "x unified" : "closest",
@@ -107,21 +136,28 @@ export function drawChart(element, chart, groups) {
  * @param {Group[]} groups
  * @param {number} count
  */
-function line({ group, kind, name, xs, ys, low, high }, place, groups, count) {
+function line(trace, place, groups, count) {
+  const { group, kind, name, xs, ys, low, high, lowXs, highXs } = trace;
   const { label, colour } = groups[group];
   const color = kind === "member" ? `hsl(${260 - (220 * place) / count}, 60%, 48%)` : colour;
+  /** @type {(values: number[], places: number[] | null, at: number) => string} */
+  const end = (values, places, at) =>
+    rounded(values[at]) + (places ? ` at ${rounded(places[at])}` : "");
   const spread = (/** @type {number} */ at) =>
-    low && high && low[at] !== high[at] ? ` (${rounded(low[at])} to ${rounded(high[at])})` : "";
+    low && high && low[at] !== high[at]
+      ? ` (${end(low, lowXs, at)} to ${end(high, highXs, at)})`
+      : "";
+  const hasDots = xs.length < (count < 10 ? 40 : 2) || pieces(trace).some(([a, b]) => b - a === 1);
   return {
     uid: `group${group}line${place}`,
     name: plain(
       { member: name, curve: label }[/** @type {"curve"} */ (kind)] ?? `${label}, ${kind}`,
     ),
-    x: xs,
-    y: ys,
-    text: ys.map((y, at) => rounded(y) + spread(at)),
+    x: parted(trace, (a, b) => xs.slice(a, b)),
+    y: parted(trace, (a, b) => ys.slice(a, b)),
+    text: parted(trace, (a, b) => ys.slice(a, b).map((y, at) => rounded(y) + spread(a + at))),
     hovertemplate: count <= MAX_IN_ONE_HOVER ? "%{text}" : "%{text} at %{x}",
-    mode: xs.length < (count < 10 ? 40 : 2) ? "lines+markers" : "lines",
+    mode: hasDots ? "lines+markers" : "lines",
     opacity: kind === "superseded" ? 0.6 : 1,
     marker: { size: 4, color },
     line: {
@@ -133,21 +169,46 @@ function line({ group, kind, name, xs, ys, low, high }, place, groups, count) {
 }
 
 /**
+ * Where each unbroken part of a line starts and stops.
+ * @param {Trace} trace
+ */
+function pieces({ xs, gaps }) {
+  const stops = [...new Set([...gaps.map((x) => xs.lastIndexOf(x) + 1), xs.length])].filter(
+    Boolean,
+  );
+  return stops.map((stop, at) => [at ? stops[at - 1] : 0, stop]);
+}
+
+/**
+ * What `made` gives for each of those, with a gap between.
+ * @template T
+ * @param {Trace} trace
+ * @param {(start: number, stop: number) => T[]} made
+ */
+function parted(trace, made) {
+  return pieces(trace).flatMap(([start, stop]) => [...(start ? [null] : []), ...made(start, stop)]);
+}
+
+/**
  * It has an edge, so that a spike shows even where it is thinner than a pixel.
  * @param {Trace} trace
  * @param {number} place
  * @param {Group[]} groups
  * @param {number} count
  */
-function band({ group, kind, xs, low, high }, place, groups, count) {
+function band(trace, place, groups, count) {
+  const { group, kind, xs, low, high, lowXs, highXs } = trace;
   if (!low || !high || kind === "member" || kind === "superseded") return [];
   const strength = Math.max(60 / Math.sqrt(count), 12);
   const tint = (/** @type {number} */ alpha) =>
     groups[group].colour + Math.round(alpha).toString(16).padStart(2, "0");
   return {
     uid: `group${group}band${place}`,
-    x: [...xs, ...xs.toReversed()],
-    y: [...high, ...low.toReversed()],
+    x: parted(trace, (a, b) => [
+      ...(highXs ?? xs).slice(a, b),
+      ...(lowXs ?? xs).slice(a, b).reverse(),
+    ]),
+    y: parted(trace, (a, b) => [...high.slice(a, b), ...low.slice(a, b).reverse()]),
     mode: "lines",
     fill: "toself",
     fillcolor: tint(strength),
@@ -187,7 +248,7 @@ function marks({ traces, outliers, marks }, groups) {
       x: own.map((mark) => mark.x),
       y: own.map((mark) => mark.y),
       text: own.map((mark) => plain(mark.text)),
-      hovertemplate: "%{text}",
+      hovertemplate: "%{text}, at %{x}",
       yaxis: "y2",
       mode: "markers",
       marker: { color: colour, size: 9, symbol: own.map((mark) => mark.symbol) },
@@ -200,7 +261,7 @@ function marks({ traces, outliers, marks }, groups) {
  * @param {Heat} heat
  * @param {string} colour
  */
-export function drawHeat(element, { steps, middles, shares, quantiles }, colour) {
+export function drawHeat(element, { steps, middles, shares, quantiles, marks, span }, colour) {
   const map = {
     ...{ type: "heatmap", x: steps, y: middles, z: shares, showscale: false },
     colorscale: [
@@ -214,7 +275,22 @@ export function drawHeat(element, { steps, middles, shares, quantiles }, colour)
     ...{ name, x: steps, y: quantiles[row], mode: "lines", hovertemplate: "%{y:.4g} at %{x}" },
     line: { color: "#888", width: 1, dash: row === 1 ? "solid" : "dot" },
   }));
-  return plot(element, [map, ...lines], "step", {});
+  const marked = {
+    ...{ x: marks.map(({ step }) => step), y: marks.map(() => 0.96), yaxis: "y2", mode: "markers" },
+    ...{ text: marks.map(({ text }) => text), hovertemplate: "%{text}, at %{x}<extra></extra>" },
+    marker: {
+      color: "#d62728",
+      size: 9,
+      symbol: marks.map(({ kind }) => (kind === "spike" ? "triangle-up" : "x")),
+    },
+  };
+  const margin = (span[1] - span[0]) / 50 || 1;
+  return plot(element, [map, ...lines, marked], "step", {
+    xaxis: { range: [span[0] - margin, span[1] + margin] },
+    yaxis: { range: [middles[0], middles.at(-1)] },
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    ...keptZoom(element),
+  });
 }
 
 /**
@@ -229,7 +305,7 @@ export function drawPrecision(element, curves) {
   }));
   const range = [-0.02, 1.02];
   const yaxis = { range, title: { text: "precision", standoff: 4 } };
-  return plot(element, traces, "recall", { xaxis: { range }, yaxis });
+  return plot(element, traces, "recall", { xaxis: { range }, yaxis, ...keptZoom(element) });
 }
 
 /**

@@ -1,8 +1,8 @@
 // The report, from the data that its file holds.
 
-import { byline, fill, make, note } from "./dom.js";
+import { byline, fill, heading, make, note } from "./dom.js";
 import { drawChart, MARKS } from "./plots.js";
-import { classTable, legendEntries, runTable } from "./tables.js";
+import { classTable, legendEntries, runTable, verdict, warnings } from "./tables.js";
 
 /** @type {ReportData} */
 const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
@@ -16,12 +16,7 @@ const plots = data.charts.map(({ title }) =>
  * @param {Node} body
  */
 function card(title, body) {
-  return make(
-    "section",
-    { className: "card" },
-    make("header", {}, make("h3", { title }, title)),
-    body,
-  );
+  return make("section", { className: "card" }, make("header", {}, heading(title)), body);
 }
 
 /** @param {ReportData["images"][0]["cells"][0]} cell */
@@ -40,11 +35,12 @@ document.title = data.title;
 fill(
   document.body,
   make("header", { className: "bar" }, make("h1", {}, data.title), note(data.made)),
-  make("div", { className: "scrolls runs" }, runTable(data.table, data.legend)),
+  data.problems.length > 0 && warnings(data.problems, false),
+  make("div", { className: "scrolls runs" }, runTable(data.table, data.legend, data.remarks)),
   make(
     "p",
     { className: "note verdict" },
-    ...[...data.table.notes, ...data.notes].map((text) => make("span", {}, text)),
+    ...verdict({ ...data.table, notes: [...data.table.notes, ...data.notes] }),
   ),
   make(
     "div",

@@ -4,32 +4,45 @@ import { view } from "./address.js";
 import { card } from "./card.js";
 import { checkbox, menu } from "./controls.js";
 import { make, note, refill } from "./dom.js";
+import { labelForm } from "./labels.js";
 import { sortableTable } from "./tables.js";
 
 const NONE = "/"; // no run has this name
+const orders = [0, 1, 2].map(() => ({ column: -1, sign: 1 })); // which outlast a redraw
 
 /** @returns {Part & { bar: HTMLElement[] }} */
 export function runPart() {
   const [one, other] = [menu("one", "Run"), menu("other", "Against")];
   const body = make("div");
-  let question = {};
-  const element = card({
+  const none = note("No runs.");
+  /** @type {{ run: string } & Record<string, unknown>} */
+  let question = { run: "" };
+  const form = labelForm(() => [question.run], true);
+  let noted = "";
+  const shown = card({
     head: [],
-    body,
+    body: make("div", {}, form, body),
     asks: "details",
     question: () => question,
-    draw: (details, asked) =>
-      refill(body, [details, asked.run, asked.other, asked.same], () => content(details, asked)),
+    draw(/** @type {Details} */ details, asked) {
+      const stored = JSON.stringify([asked.run, details.labels.notes]);
+      if (stored !== noted) form.note.value = details.labels.notes; // or else it is being typed
+      noted = stored;
+      refill(body, [details, asked.run, asked.other, asked.same], () => content(details, asked));
+    },
   });
-  element.className = "bare";
+  shown.className = "bare";
+  const element = make("div", {}, none, shown);
   return {
     bar: [one, other, checkbox("same", "Also keys that are the same")],
     element,
-    show({ table, legend }) {
+    show({ table, legend, stampOfAll }) {
       const all = table.rows.flatMap((row) => row.runs);
       const chosen = new Set(legend.groups.flatMap((group) => group.runs));
       const likely = [...all.filter((run) => chosen.has(run)), ...all];
       const run = view.one || likely[0];
+      [none.hidden, shown.hidden] = [Boolean(run), !run];
+      if (!run) return;
       const against = view.other || (likely.find((each) => each !== run) ?? NONE);
       /** @type {[string, string][]} */
       const choices = all.toSorted().map((each) => [each, each]);
@@ -39,7 +52,7 @@ export function runPart() {
         run,
         other: against,
         same: view.same,
-        row: table.rows.find((row) => row.runs.includes(run)),
+        stampOfAll,
       };
     },
   };
@@ -57,7 +70,7 @@ function content(details, { run, other, same }) {
   const rows = config.filter((row) => row.differs || same || !isPair).map((row) => row.cells);
   const columns = isPair ? ["key", run, other] : ["key", "value"];
   return [
-    make("h2", {}, `${run}: ${first}`),
+    make("h2", {}, `${run}${details.labels.hidden ? " (hidden)" : ""}: ${first}`),
     ...story.map((line) => make("p", { className: "line" }, line)),
     ...tracebacks.flatMap(([attempt, text]) => [
       make("h3", {}, `The traceback of attempt ${attempt}`),
@@ -66,12 +79,14 @@ function content(details, { run, other, same }) {
     output !== "" && make("h3", {}, "Its last output"),
     output !== "" && make("div", { className: "printed" }, make("pre", {}, output)),
     attempts.rows.length > 0 && make("h3", {}, "Attempts"),
-    attempts.rows.length > 0 && sortableTable(attempts.columns, attempts.rows),
+    attempts.rows.length > 0 && sortableTable(attempts.columns, attempts.rows, orders[0]),
     make("h3", {}, isPair && !same ? "Config keys that differ" : "Config"),
-    rows.length ? sortableTable(columns, rows) : note(config.length ? "None." : "It is unknown."),
+    rows.length
+      ? sortableTable(columns, rows, orders[1])
+      : note(config.length ? "None." : "It is unknown."),
     diff !== "" && make("h3", {}, `Uncommitted code${hasOther ? `, from ${run} to ${other}` : ""}`),
     diff !== "" && make("pre", {}, diff),
     code.length > 0 && make("h3", {}, `Code and machine${hasOther ? ", where they differ" : ""}`),
-    code.length > 0 && sortableTable(hasOther ? ["", run, other] : ["", "value"], code),
+    code.length > 0 && sortableTable(hasOther ? ["", run, other] : ["", "value"], code, orders[2]),
   ];
 }

@@ -1,22 +1,34 @@
 // The part that lists the runs, and chooses among them.
 
-import { change, view } from "./address.js";
-import { checkbox, menu, textBox } from "./controls.js";
-import { make, refill } from "./dom.js";
-import { runTable } from "./tables.js";
+import { change, storing, view } from "./address.js";
+import { checkbox, freeMenu, textBox } from "./controls.js";
+import { fill, make, note, refill } from "./dom.js";
+import { runTable, verdict } from "./tables.js";
+
+/** What decides the table's rows and their order, as the server takes it. */
+export function choice() {
+  const { where, only, group, metrics, sort, earlier } = view;
+  const ends = Object.fromEntries(view.ends.map((each) => [each.slice(4), each.slice(0, 3)]));
+  return { where, only, group, metrics, sort, earlier, ends };
+}
 
 /** @returns {Part} */
 export function runsPart() {
-  const grouping = menu("group", "Group by");
+  const grouping = make("span", { className: "bar" });
+  /** @type {ReturnType<typeof freeMenu>[]} */
+  const groupMenus = [];
+  let leader = "";
+  const best = freeMenu("Best is", (end) => change({ ends: storing(view.ends, leader, end) }));
   const earlier = checkbox(
     "earlier",
     "Earlier runs",
     "Also those that a new start in their folder replaced, and those that you have hidden",
   );
+  const earlierCount = earlier.appendChild(make("span", { className: "note" }));
   const count = make("span", { className: "note" });
   const reset = make(
     "button",
-    { onclick: () => change({ picked: false, run: [], dropped: [] }) },
+    { onclick: () => change({ picked: false, run: [], dropped: [], only: [] }) },
     "Reset choice",
   );
   const mistake = make("p", { className: "mistake", role: "alert" });
@@ -28,28 +40,55 @@ export function runsPart() {
     textBox("where", "Filter runs", "Filter runs: a name, seed<3, status=running"),
     grouping,
     textBox("metrics", "More columns", "More columns: val/*"),
+    best,
     earlier,
     count,
     reset,
   );
+
+  /**
+   * A menu for each key, and one for the next.
+   * @param {[string, string][]} choices
+   */
+  function showGrouping(choices) {
+    const shown = [...view.group, ""].map((key, at) => {
+      groupMenus[at] ??= freeMenu(at ? "and by" : "Group by", (value) =>
+        change({ group: view.group.toSpliced(at, 1, value).filter(Boolean) }),
+      );
+      groupMenus[at].offer([["", "nothing"], ...choices], key);
+      return groupMenus[at];
+    });
+    fill(grouping, ...shown);
+  }
+
   return {
     element: make("section", { "aria-label": "Choice of runs" }, bar, mistake, table, notes),
     show(overview) {
       const chosen = overview.legend.groups.flatMap((group) => group.runs);
-      grouping.offer(overview.groupings);
+      showGrouping(overview.groupings);
+      const [name, end] = overview.table.leader ?? ["", null];
+      leader = name;
+      Object.assign(best, { hidden: !name, title: name });
+      /** @type {[string, string][]} */
+      const ends = [
+        ["min", "lowest"],
+        ["max", "highest"],
+      ];
+      best.offer(end ? ends : [["", "neither"], ...ends], end ?? "");
       count.textContent = `${chosen.length} of ${overview.total} runs chosen`;
       earlier.hidden = !overview.earlier;
-      reset.hidden = !view.picked && !view.dropped.length;
+      earlierCount.textContent = String(overview.earlier);
+      reset.disabled = !view.picked && !view.dropped.length && !view.only.length;
       refill(mistake, overview.mistake, () => [overview.mistake]);
-      refill(notes, overview.table.notes, () =>
-        overview.table.notes.map((text) => make("span", {}, text)),
-      );
-      refill(table, [overview.table, overview.legend], () => [
-        runTable(overview.table, overview.legend, {
-          sort: ({ sort, isOrder }) => change({ sort, reverse: isOrder && !view.reverse }),
-          open: (run) => change({ tab: "run", one: run }),
-          choose: (runs, isChosen) => change(choosing(chosen, runs, isChosen)),
-        }),
+      refill(notes, overview.table, () => verdict(overview.table));
+      refill(table, [overview.table, overview.legend, overview.remarks], () => [
+        overview.table.rows.length
+          ? runTable(overview.table, overview.legend, overview.remarks, {
+              sort: ({ sort, isOrder }) => change({ sort, reverse: isOrder && !view.reverse }),
+              open: (run) => change({ tab: "run", one: run }),
+              choose: (runs, is) => change({ ...choosing(chosen, runs, is), one: "", other: "" }),
+            })
+          : note("No runs."),
       ]);
     },
   };

@@ -31,11 +31,11 @@ export async function ask(name, question) {
 }
 
 /**
- * @param {string} run
- * @param {string} name
+ * @param {Source} source
  * @param {string} kind
- * @param {Item} item
+ * @param {Item} item which may be a cell of a table
  */
-export function fileAddress(run, name, kind, { place, version }) {
-  return `file?${new URLSearchParams({ run, name, kind, place: String(place), version, token })}`;
+export function fileAddress(source, kind, { row, column }) {
+  const all = { ...source, kind, ...(row === undefined ? {} : { row, column }), token };
+  return `file?${new URLSearchParams(Object.entries(all).map(([k, v]) => [k, String(v)]))}`;
 }

@@ -1,6 +1,6 @@
 // The table of runs, tables that sort themselves, and the legend.
 
-import { fill, make, rounded, swatch } from "./dom.js";
+import { fill, make, rounded, swatch, telling } from "./dom.js";
 
 const byText = new Intl.Collator(undefined, { numeric: true });
 
@@ -9,7 +9,7 @@ const byText = new Intl.Collator(undefined, { numeric: true });
  * @param {"ascending" | "descending" | "none"} order
  * @param {(() => void) | undefined} sort
  */
-function header(label, order, sort, key = label) {
+export function header(label, order, sort, key = label) {
   const text = sort ? make("button", { onclick: sort, "data-key": key, title: key }, label) : label;
   return make("th", { scope: "col", "aria-sort": order }, text);
 }
@@ -18,12 +18,13 @@ function header(label, order, sort, key = label) {
  * Without `actions`, it only shows.
  * @param {RunTable} table
  * @param {Legend} legend
+ * @param {Record<string, string[]>} remarks the warnings about each run
  * @param {object} [actions]
  * @param {(column: RunTable["columns"][0]) => void} actions.sort
  * @param {(runs: string[], isChosen: boolean) => void} actions.choose
  * @param {(run: string) => void} actions.open
  */
-export function runTable({ columns, rows, isFalling }, legend, actions) {
+export function runTable({ columns, rows, isFalling }, legend, remarks, actions) {
   const places = new Map(
     legend.groups.flatMap(({ runs }, place) => runs.map((run) => [run, place])),
   );
@@ -46,10 +47,14 @@ export function runTable({ columns, rows, isFalling }, legend, actions) {
       })
     );
   };
+  const shortOvers = telling(
+    columns.map(({ over }) => over),
+    40,
+  );
   const overs = columns.flatMap(({ over }, place) => {
     if (over && columns[place - 1].over === over) return [];
     const colSpan = over ? columns.filter((each) => each.over === over).length : 1;
-    return make("th", { colSpan, className: over ? "over" : "" }, over);
+    return make("th", { colSpan, className: over ? "over" : "", title: over }, shortOvers[place]);
   });
   const headers = columns.map((column) => {
     const order = column.isOrder ? (isFalling ? "descending" : "ascending") : "none";
@@ -62,27 +67,61 @@ export function runTable({ columns, rows, isFalling }, legend, actions) {
       "All runs",
     ) ?? "",
   );
-  const body = rows.map(({ runs, cells: [label, status, ...cells] }) => {
+  const briefs = columns.map((_, at) =>
+    telling(
+      rows.map(({ cells }) => cells[at]),
+      at ? 30 : 52,
+    ),
+  );
+  const body = rows.map(({ runs, cells: [label, status, ...cells] }, number) => {
+    const said = runs.flatMap((run) => (Object.hasOwn(remarks, run) ? remarks[run] : []));
+    const remark =
+      said.length > 0 && make("span", { className: "remark", title: said.join("\n") }, "⚠");
     const place = places.get(runs.find((run) => places.has(run)) ?? "") ?? -1;
     const opener = {
       onclick: () => actions?.open(runs[0]),
       "data-key": `run ${label}`,
       title: label,
     };
-    const name = actions ? make("button", opener, label) : label;
+    const name = make(actions ? "button" : "span", opener, briefs[0][number]);
     const row = make(
       "tr",
       {},
       make("th", { scope: "row" }, box(runs, label), swatch(legend.groups[place]?.colour), name),
-      make("td", { "data-status": status }, status),
+      make("td", { "data-status": status }, status, remark),
       ...cells.map((text, at) =>
-        make("td", { className: columns[at + 2].over ? "number" : "", title: text }, text),
+        make(
+          "td",
+          { className: columns[at + 2].over ? "number" : "", title: text },
+          briefs[at + 2][number],
+        ),
       ),
     );
     return dimming(row, place);
   });
   const head = make("thead", {}, make("tr", {}, ...overs), make("tr", {}, ...headers));
   return make("table", { "aria-label": "Runs" }, head, make("tbody", {}, ...body));
+}
+
+/**
+ * The lines under the table of runs.
+ * @param {RunTable} table
+ */
+export function verdict({ notes, troubles }) {
+  const bad = troubles.map((text) => make("span", { className: "mistake" }, text));
+  const [first, ...rest] = notes.map((text) => make("span", {}, text));
+  return [first, ...bad, ...rest];
+}
+
+/**
+ * @param {string[]} texts
+ * @param {boolean} open
+ */
+export function warnings(texts, open) {
+  const more = texts.length > 1 ? ` And ${texts.length - 1} more.` : "";
+  const summary = make("summary", {}, `⚠ ${telling([texts[0]], 150)}${more}`);
+  const lines = texts.map((text) => make("p", {}, text));
+  return make("details", { className: "warnings", open }, summary, ...lines);
 }
 
 /**
@@ -146,8 +185,12 @@ export function classTable({ classes, values }, groups, order) {
 
 /** @param {Legend} legend */
 export function legendEntries({ heading, groups }) {
-  const entries = groups.map(({ brief, colour, runs }, place) =>
-    dimming(make("span", { title: runs.join("\n") }, swatch(colour), brief), place),
+  const briefs = telling(
+    groups.map(({ brief }) => brief),
+    60,
+  );
+  const entries = groups.map(({ colour, runs }, place) =>
+    dimming(make("span", { title: runs.join("\n") }, swatch(colour), briefs[place]), place),
   );
   return [heading && make("b", {}, `${heading}:`), ...entries];
 }

@@ -12,7 +12,9 @@ interface RunTable {
   columns: { sort: string; over: string; label: string; isOrder: boolean }[];
   rows: { runs: string[]; cells: string[] }[];
   isFalling: boolean;
+  leader: [string, string | null] | null; // the metric that ranks the rows, and its better end
   notes: string[];
+  troubles: string[];
 }
 
 interface Group {
@@ -59,6 +61,7 @@ interface Overview {
   total: number; // if it is 0, only `problems` follows
   earlier: number; // runs that a new start has replaced
   problems: string[];
+  remarks: Record<string, string[]>; // the warnings about each run
   mistake: string;
   table: RunTable;
   groupings: [string, string][];
@@ -66,6 +69,7 @@ interface Overview {
   sections: Section[];
   found: { names: string[]; count: number; search: string } | null;
   stamp: number; // changes with the files of the chosen runs
+  stampOfAll: number;
 }
 
 interface Trace {
@@ -76,7 +80,10 @@ interface Trace {
   ys: number[];
   low: number[] | null;
   high: number[] | null;
+  lowXs: number[] | null;
+  highXs: number[] | null;
   broken: number[];
+  gaps: number[]; // the xs after which it is interrupted
 }
 
 interface Chart {
@@ -103,10 +110,16 @@ interface Labelled {
   score: number | null;
 }
 
+interface Box extends Labelled {
+  corners: number[];
+  note: string | null;
+}
+
 interface Layer {
   name: string;
-  boxes: (Labelled & { corners: number[] })[];
+  boxes: Box[];
   mask: string | null;
+  patches: [number, number, number, string][]; // a region's number, its left and top, and its PNG
   regions: (Labelled & { number: number })[];
 }
 
@@ -121,23 +134,77 @@ interface Item {
   layers: Layer[];
   text?: string;
   html?: string;
-  columns: string[];
-  rows: Cell[][];
-  count: number;
+  row?: number; // of an image in a table
+  column?: number;
   precision: number[];
   recall: number[];
   thresholds: number[];
 }
 
+interface Source {
+  run: string;
+  name: string;
+  place: number;
+  version: string;
+}
+
+interface Paged {
+  first: number;
+  count: number;
+  pages: number;
+}
+
+interface Matrix {
+  classes: string[];
+  count: number;
+  cells: number[][];
+  totals: number[];
+  images: string; // the name of a table
+}
+
+interface Sheet extends Paged {
+  source: Source;
+  caption: string | null;
+  columns: string[];
+  rows: (Cell | Item)[][];
+  matrix: Matrix | null;
+}
+
+interface Gallery {
+  at: number;
+  row: number | null;
+  count: number;
+  total: number; // with those that the other side lacks
+  measures: string[];
+  sides: { source: Source; step: number; columns: string[]; cells: (Cell | Item)[] }[];
+  chosen: [string, number][];
+  steps: Record<string, number[]>;
+}
+
+interface Axis {
+  id: string;
+  label: string;
+  values: (number | null)[]; // places among the texts, if there are such
+  texts?: string[];
+  end?: string; // of a metric
+}
+
+interface Axes {
+  runs: string[];
+  axes: Axis[];
+  keys: number; // how many of them are of the config
+}
+
 interface Listing {
   kinds: Record<string, string[]>;
+  notes: string[];
   stamp: number; // changes with the media of the runs
 }
 
 interface Frame {
   steps: number[];
   step: number;
-  cells: { run: string; step: number | null; items: Item[]; count: number }[];
+  cells: (Paged & { run: string; step: number | null; items: Item[] })[];
 }
 
 interface Heat {
@@ -147,10 +214,13 @@ interface Heat {
   middles: number[];
   shares: number[][];
   quantiles: number[][];
+  span: Span;
+  marks: { step: number; kind: "spike" | "broken"; text: string }[];
 }
 
 interface Details {
   story: string[];
+  labels: { tags: string[]; notes: string; hidden: boolean };
   attempts: { columns: string[]; rows: Cell[][] };
   tracebacks: [number, string][];
   config: { cells: string[]; differs: boolean }[];
@@ -162,6 +232,8 @@ interface Details {
 interface ReportData {
   title: string;
   made: string;
+  problems: string[];
+  remarks: Record<string, string[]>;
   table: RunTable;
   legend: Legend;
   notes: string[];

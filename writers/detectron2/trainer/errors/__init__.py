@@ -1,0 +1,1 @@
+"""Where a detector goes wrong: on which images, and between which classes."""

@@ -1,0 +1,102 @@
+"""Logged tables, as the page takes them: sorted and in pages, or as a matrix."""
+
+import json
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from writers.events.media.base import Info
+from writers.events.media.table import cell_image
+from writers.read import configs
+from writers.read.stored_run import StoredRun
+from writers.viewer import media
+from writers.viewer.overview import Json
+from writers.viewer.watch import Watch
+
+_ROWS, _ROWS_WITH_IMAGES, _MAX_CLASSES = 200, 16, 40
+_NOT_FINITE = {"NaN": (math.inf, 1), "Infinity": (math.inf, 0), "-Infinity": (-math.inf, 0)}
+
+
+class Logged(NamedTuple):
+    """`source` is how the page asks for it."""
+
+    source: Json
+    step: int
+    columns: list[str]
+    rows: list[list[Any]]
+    info: Info
+
+    def images(self, row: int) -> list[int]:
+        return [column for column, cell in enumerate(self.rows[row]) if isinstance(cell, dict)]
+
+    def shown(self, row: int) -> list[Any]:
+        """JavaScript would round an integer that is too long."""
+        cells = [str(c) if type(c) is int and abs(c) > 2**53 else c for c in self.rows[row]]
+        for column in self.images(row):
+            cells[column] = media.picture(b"", cells[column]) | {"row": row, "column": column}
+        return cells
+
+
+def open_table(run: StoredRun, name: str, place: int) -> Logged:
+    return _read(run, name, place, media.event_at(run, name, "table", place).wall_time)
+
+
+@lru_cache(maxsize=4)  # each of its images is asked for apart
+def _read(run: StoredRun, name: str, place: int, time: float) -> Logged:
+    data, info = media.read(event := media.event_at(run, name, "table", place))
+    source = {"run": run.name, "name": name, "place": place, "version": time.hex()}
+    table = json.loads(data)
+    return Logged(source, event.step, table["columns"], table["rows"], info)
+
+
+def image(run: StoredRun, name: str, place: int, row: int, column: int) -> bytes:
+    return cell_image(open_table(run, name, place).rows[row][column])[0]
+
+
+def table(watch: Watch, question: Json) -> Json:
+    found = open_table(watch.run(question["run"]), question["name"], question["place"])
+    order = sorted_rows(found, question["sort"], question["isFalling"])
+    size = _ROWS_WITH_IMAGES if any(map(found.images, order)) else _ROWS
+    pages = max(len(order) - 1, 0) // size
+    first = min(max(question["page"], 0), pages) * size
+    return {
+        **{"source": found.source, "columns": found.columns, "caption": found.info.get("caption")},
+        **{"count": len(order), "first": first, "pages": pages + 1, "matrix": _matrix(found)},
+        "rows": [found.shown(row) for row in order[first : first + size]],
+    }
+
+
+def sorted_rows(found: Logged, column: str | None, is_falling: bool) -> list[int]:
+    """NaN is the greatest number. Text follows the numbers, and empty cells are last."""
+    if column not in found.columns:
+        return list(range(len(found.rows)))
+    place = found.columns.index(column)
+    numbers, texts, empty = {}, {}, []
+    for row, cell in enumerate(each[place] for each in found.rows):
+        if cell is None or isinstance(cell, dict):
+            empty.append(row)
+        elif isinstance(cell, str) and cell not in _NOT_FINITE:
+            texts[row] = configs.sort_key(cell)
+        else:
+            numbers[row] = _NOT_FINITE.get(cell) or (cell, 0)
+    parts: list[dict[int, Any]] = [numbers, texts]
+    return [
+        r for each in parts for r in sorted(each, key=each.__getitem__, reverse=is_falling)
+    ] + empty
+
+
+def _matrix(found: Logged) -> Json | None:
+    """Of many classes, those of the largest confusions, which come first in the rows."""
+    if (classes := found.info.get("confusion")) is None:
+        return None
+    kept = set(list(dict.fromkeys(name for row in found.rows for name in row[:2]))[:_MAX_CLASSES])
+    totals = dict.fromkeys(classes, 0)
+    for real, _, count in found.rows:
+        totals[real] += count
+    shown = [name for name in classes if name in kept]
+    cells = {(real, predicted): count for real, predicted, count in found.rows}
+    return {
+        **{"classes": shown, "count": len(classes), "totals": [totals[name] for name in shown]},
+        "cells": [[cells.get((real, predicted), 0) for predicted in shown] for real in shown],
+        "images": f"{found.source['name'].rpartition('/')[0]}/{found.info['images']}",
+    }
