@@ -49,9 +49,9 @@ test-page: $(VENV)/.installed-dev $(PAGE_TOOLS)/bin/tsc
 	PATH="$(abspath $(PAGE_TOOLS))/bin:$$PATH" $(BIN)/python $(PYTEST) -m browser $(ARGS)
 
 train-detectron2: $(D2)/.installed
-	$(D2)/bin/python tools/train_net.py --config-file configs/mask_rcnn_shapes.yaml \
-		SOLVER.MAX_ITER 400 SOLVER.WARMUP_ITERS 50 SOLVER.CHECKPOINT_PERIOD 200 \
-		TEST.EVAL_PERIOD 100 VIS_PERIOD 100 $(ARGS)
+	$(D2)/bin/python tools/train_net.py --config-file configs/shapes_errors.yaml $(ARGS)
+	@echo 'The page shows where the model goes wrong, under Media.'
+	@$(if $(ARGS),:,[ ! -t 1 ] || $(D2)/bin/writers view output/shapes)
 
 test-detectron2: $(D2)/.installed
 	$(D2)/bin/python $(PYTEST) tests/detectron2 $(ARGS)

@@ -1,5 +1,5 @@
 # A tiny Mask R-CNN on 64x64 pictures of discs and squares, which are drawn into OUTPUT_DIR.
-# 40 iterations show every kind of log. In 400 the model finds the shapes.
+# 40 iterations show every kind of log. shapes_errors.yaml trains one that tells them apart.
 OUTPUT_DIR: output/shapes
 SEED: 1
 VIS_PERIOD: 5

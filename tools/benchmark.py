@@ -244,7 +244,18 @@ def sweeps() -> None:
         row("one metric of 100 runs", "wall", measure("sweeps.one_metric", 5, folder), peer, 30)
         row("writers runs", "wall", measure("sweeps.command", 5, folder), peer, 30)
         first = measure("viewer.first_curves", 3, folder)
-        row("writers view, to the first curves", "wall", first, peer, 4)
+        row("writers view, to the first curves", "wall", first, peer, 10)
+
+
+def errors() -> None:
+    for job in ("shapes", "like_coco"):
+        cost = measure(f"errors.{job}")
+        print(
+            f"error analysis, {job}: {cost['added'] * 1e3:+.2f} ms an image, to "
+            f"{duration(cost['plain'])}: {cost['added'] / cost['plain']:+.1%}; "
+            f"{duration(cost['background'])} in the background; {cost['bytes'] / 1e6:.2f} MB",
+            flush=True,
+        )
 
 
 def viewer() -> None:

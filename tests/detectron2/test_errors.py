@@ -63,7 +63,7 @@ def as_coco(objects):
 
 
 @pytest.mark.parametrize("task", ["bbox", "segm"])
-def test_the_matches_are_those_of_pycocotools_and_each_object_counts_once(task):
+def test_the_matches_are_those_of_pycocotools_and_each_prediction_counts_once(task):
     rng, seen = np.random.default_rng(0), Counter()
     for _ in range(150):
         truth, least = random_objects(rng, rng.integers(9)), rng.choice([0.5, 0.75])
@@ -82,10 +82,7 @@ def test_the_matches_are_those_of_pycocotools_and_each_object_counts_once(task):
             n: e if e in ("right", "ignored") else None for n, e in enumerate(of_found)
         } == expected
         assert {n for n, each in enumerate(of_truth) if each == "right"} == hit
-        rows, columns = (
-            [c[side] for c in tally.cells.elements() if c[side] >= 0] for side in (0, 1)
-        )
-        assert sorted(rows) == sorted(truth.classes[~truth.is_crowd])
+        columns = [column for _, column in tally.cells.elements() if column >= 0]
         assert sorted(columns) == sorted(found.classes[np.array(of_found, str) != "ignored"])
         seen.update(of_found)
     assert len(seen) == 6 and min(seen.values()) > 5

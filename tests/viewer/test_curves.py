@@ -166,7 +166,9 @@ def test_resumes_forks_alerts_and_non_finite_values_are_marked(page, serve, tmp_
         [marks, [f"Forked from {tmp_path / 'a'} at 1"]],
     )
     page.get_by_label("Superseded").check()
-    eventually(lambda: [each["x"] for each in traces(page, "loss")], [[4, 5], [0, 1, 3, 4], [0, 1]])
+    eventually(
+        lambda: [each["x"] for each in traces(page, "loss")], [[4, 5], [0, 1, None, 3, 4], [0, 1]]
+    )
 
 
 def test_smoothing_time_and_hovering(page, serve, tmp_path):
@@ -182,7 +184,6 @@ def test_smoothing_time_and_hovering(page, serve, tmp_path):
 
 def test_of_5000_names_only_those_in_sight_are_drawn(page, serve, tmp_path):
     page.goto(serve(record(tmp_path, {f"layer/{n}": [n, n + 1] for n in range(5000)})))
-    page.get_by_text("layer/*").click()
     page.get_by_role("button", name="Show each curve").click()
     eventually(lambda: ends(page, "layer/3"), [4])
     page.locator("[data-name='layer/4000']").evaluate("box => box.scrollIntoView()")

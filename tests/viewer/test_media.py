@@ -46,7 +46,7 @@ def test_images_have_a_slider_layers_and_a_threshold(page, serve, runs):
     expect(sample.locator("img").first).to_have_js_property("naturalWidth", 40)
     alphas = "c => [0, 9].map(x => c.getContext('2d').getImageData(x, 0, 1, 1).data[3] > 0)"
     eventually(lambda: sample.locator("canvas").first.evaluate(alphas), [True, False])
-    page.get_by_label("Least score").fill("0.5")
+    page.get_by_label("Least score").first.fill("0.5")
     expect(sample.locator(".box")).to_have_text(["0.90", "0.90"])
     frame, box = (
         sample.locator(each).bounding_box() for each in (".picture >> nth=1", ".box >> nth=0")

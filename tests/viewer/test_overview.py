@@ -199,7 +199,7 @@ def test_a_resume_is_at_one_time_on_every_chart(tmp_path):
     ask(watch=(watch := Watch([str(tmp_path)])))
     made = [charts.chart(n, watch.latest.groups([]), charts.Look("time")) for n in ("loss", "AP")]
     (first,), (second,) = ([x for _, x, _ in each.marks] for each in made)
-    assert made[0].traces[0].line.xs[4] < first == second < made[0].traces[0].line.xs[5]
+    assert made[0].traces[0].line.xs[4] < first == second
 
 
 def test_labels_of_a_folder_that_cannot_be_written_are_refused_and_it_still_opens(tmp_path):

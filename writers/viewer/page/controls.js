@@ -1,7 +1,7 @@
 // Inputs that each stand for one field of the view.
 
 import { change, onChange, setting, view } from "./address.js";
-import { fill, make, refill, telling } from "./dom.js";
+import { make, refill, telling } from "./dom.js";
 
 /** @typedef {keyof import("./address.js").View} Field */
 
@@ -103,14 +103,20 @@ export function section(title, count, startsOpen, content) {
   const element = make("details", {}, make("summary", { "data-key": title }, title, size), body);
   const isWanted = () => startsOpen !== view.toggled.includes(title);
   element.open = isWanted();
-  if (element.open) fill(body, content());
+  const show = () => refill(body, element.open, () => [element.open && content()]);
+  show();
   element.ontoggle = () => {
-    if (element.open === isWanted()) return;
-    fill(body, element.open && content());
-    change({ toggled: setting(view.toggled, title, element.open !== startsOpen) });
+    show();
+    if (element.open !== isWanted())
+      change({ toggled: setting(view.toggled, title, element.open !== startsOpen) });
   };
-  return element;
+  return Object.assign(element, { isWanted });
 }
+
+onChange(() => {
+  for (const each of /** @type {any} */ (document.querySelectorAll("details")))
+    if (each.isWanted) each.open = each.isWanted(); // after Back
+});
 
 /**
  * Whether a name has each word, of any part of a search between | or "or". * stands for anything.

@@ -95,7 +95,7 @@ export function curvesPart() {
       const hasMaps = !overview.found && overview.sections.some(({ kind }) => kind === "family");
       const runs = chosenRuns(overview);
       const mapped = hasMaps ? runs.slice(0, 5) : !runs.length;
-      refill(sections, [overview.found ?? overview.sections, mapped, view.toggled], content);
+      refill(sections, [overview.found ?? overview.sections, mapped], content);
       explained.show(overview);
     },
   };

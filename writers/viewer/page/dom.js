@@ -26,18 +26,28 @@ export function make(tag, properties = {}, ...children) {
  * @param {Child[]} children
  */
 export function fill(parent, ...children) {
+  replace(parent, () => children);
+}
+
+/**
+ * @param {HTMLElement} parent
+ * @param {() => Child[]} children which may move some of the present ones
+ */
+function replace(parent, children) {
   const focused = parent.contains(document.activeElement) ? document.activeElement : null;
   const key = focused?.getAttribute("data-key");
   const scrolling = () => [...parent.querySelectorAll(".scrolls, .printed, pre")];
-  const places = scrolling().map(({ scrollLeft, scrollTop }) => ({ scrollLeft, scrollTop }));
-  const wanted = present(children);
-  const own = parent.childNodes;
+  const before = scrolling();
+  const places = before.map(({ scrollLeft, scrollTop }) => ({ scrollLeft, scrollTop }));
+  const [wanted, own] = [present(children()), parent.childNodes];
   if (wanted.length === own.length && wanted.every((child, at) => child === own[at])) return;
   parent.replaceChildren(...wanted);
   for (const [at, element] of places.length ? scrolling().entries() : [])
-    Object.assign(element, places[at]);
+    if (before.includes(element)) Object.assign(element, places[before.indexOf(element)]);
+    else if (!before[at]?.isConnected) Object.assign(element, places[at]);
   const heir = key ? parent.querySelector(`[data-key="${CSS.escape(key)}"]`) : null;
-  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+  const next = focused?.isConnected ? focused : heir;
+  if (next instanceof HTMLElement) next.focus({ preventScroll: true });
 }
 
 /** @type {WeakMap<HTMLElement, string>} */
@@ -53,7 +63,7 @@ export function refill(parent, source, children) {
   const text = JSON.stringify(source);
   if (filledFrom.get(parent) === text) return;
   filledFrom.set(parent, text);
-  fill(parent, ...children());
+  replace(parent, children);
 }
 
 /** @param {string} text */
@@ -69,7 +79,7 @@ export function heading(text) {
   const cut = Math.max(text.length - 26, 0);
   const parts = cut > 8 ? [text.slice(0, cut), text.slice(cut)] : [text];
   const spans = parts.map((part) => make("span", {}, part));
-  return make("h3", { title: text, "aria-label": text }, ...spans);
+  return make("h3", { title: text, ariaLabel: parts[1] ? text : null }, ...spans);
 }
 
 /** @param {string | undefined} colour */

@@ -143,7 +143,7 @@ function explanation(question, close) {
     draw(/** @type {Explanation} */ found) {
       element.classList.toggle("quiet", found.step === null);
       const what = close ? `around step ${found.step}` : "what went wrong first";
-      title.ariaLabel = title.textContent = `${found.run}: ${what}`;
+      title.textContent = `${found.run}: ${what}`;
       refill(body, found, () => (found.step === null ? [] : answer(found, !close)));
     },
   });

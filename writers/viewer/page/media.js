@@ -79,10 +79,10 @@ export function mediaPart() {
     body,
     asks: "media",
     question: () => ({ runs: chosen().runs, stamp: latest.stamp }),
-    look: () => [view.find, view.toggled],
+    look: () => view.find,
     draw(/** @type {Listing} */ listing) {
       stamp = listing.stamp;
-      refill(body, [listing.kinds, listing.notes, view.find, view.toggled], () => content(listing));
+      refill(body, [listing.kinds, listing.notes, view.find], () => content(listing));
       revisit();
     },
   });

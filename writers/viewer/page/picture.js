@@ -126,6 +126,7 @@ function box({ corners: [x0, y0, x1, y1], label, score, colour, note, isDashed }
   element.classList.toggle("dashed", isDashed);
   element.classList.toggle("wrong", Boolean(note) && note !== "crowd" && note !== "ignored");
   element.classList.toggle("high", top < 0.08);
+  element.classList.toggle("low", Math.max(y0, y1) / height > 0.92);
   element.classList.toggle("late", left + Math.max(x0, x1) / width > 1);
   element.style.setProperty("--colour", `rgb(${colour})`);
   Object.assign(element.style, {

@@ -156,7 +156,7 @@ function scatter(element, runs, x, y, colours) {
     return {
       type: isLog(axis) ? "log" : "linear",
       fixedrange: false,
-      exponentformat: "e",
+      tickformat: "~g",
       ...ticks,
     };
   };

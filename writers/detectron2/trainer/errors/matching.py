@@ -8,7 +8,7 @@ import numpy as np
 from pycocotools import mask as coco
 
 NOTHING = -1  # in place of a class
-RIGHT, MISSED, IGNORED = "right", "missed", "ignored"
+RIGHT, MISSED, IGNORED, OBJECTS = "right", "missed", "ignored", "objects"
 KINDS = (MISSED, "false alarm", "wrong class", "poor box", "duplicate")
 
 _NEAR = 0.1  # the IoU below which a prediction is not of an object at all
@@ -34,8 +34,9 @@ class Tally(NamedTuple):
     """Of one image.
 
     Attributes:
-        cells: by true and predicted class. Each object or pixel is in one, as is each prediction.
-        kinds: the errors, by class and kind.
+        cells: by true and predicted class. Each prediction or pixel is in one, and so is each
+            object that has no prediction of any class.
+        kinds: the errors and the `OBJECTS`, by class and kind.
     """
 
     cells: Counter[tuple[int, int]]
@@ -92,17 +93,16 @@ def judge(
         ]
         hits = ((name, nearest(row, among, least)) for name, among, least in tests)
         name, place = next((e for e in hits if e[1] is not None), ("false alarm", None))
-        of_found[row], taken = name, NOTHING
-        kinds[kind if place is None else real[place], name] += 1
+        of_found[row], under = name, kind if place is None else real[place]
+        kinds[under, name] += 1
+        cells[under if name == "wrong class" else NOTHING, kind] += 1
         if place is not None and is_free[place]:
-            if name == "wrong class":
-                of_truth[place], taken, is_free[place] = name, real[place], False
-            elif of_truth[place] == MISSED:
-                of_truth[place] = name
-        cells[taken, kind] += 1
+            of_truth[place], is_free[place] = name, name != "wrong class"
     cells.update((real[place], NOTHING) for place in np.flatnonzero(is_free))
     kinds.update((kind, MISSED) for kind, e in zip(real, of_truth, strict=True) if e == MISSED)
-    return Verdicts(of_truth, of_found, Tally(cells, kinds, sum(kinds.values())))
+    errors = kinds.total()
+    kinds.update((kind, OBJECTS) for kind in truth.classes[~crowds].tolist())
+    return Verdicts(of_truth, of_found, Tally(cells, kinds, errors))
 
 
 def judge_pixels(truth: np.ndarray, found: np.ndarray, count: int, ignored: int) -> Tally:

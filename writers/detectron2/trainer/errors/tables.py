@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from writers.detectron2.trainer.errors.matching import KINDS, NOTHING, Tally
+from writers.detectron2.trainer.errors.matching import KINDS, NOTHING, OBJECTS, Tally
 
 Cells = Counter[tuple[int, int]]
 Rows = list[list[Any]]
@@ -77,12 +77,12 @@ def by_class(task: str, tallies: Collection[Tally], names: Names) -> tuple[list[
             taken_for.setdefault(row, names[column])
 
     def figures(kind: int) -> dict[str, Any]:
-        right = cells[kind, kind]
+        right, count = cells[kind, kind], real[kind] if task == PIXELS else kinds[kind, OBJECTS]
         if task == PIXELS:
-            own = {"pixels": real[kind], "IoU": _share(right, real[kind] + found[kind] - right)}
+            own = {"pixels": count, "IoU": _share(right, count + found[kind] - right)}
         else:
-            own = {"objects": real[kind], "right": right} | {k: kinds[kind, k] for k in KINDS}
-        rates = {"precision": _share(right, found[kind]), "recall": _share(right, real[kind])}
+            own = {OBJECTS: count, "right": right} | {k: kinds[kind, k] for k in KINDS}
+        rates = {"precision": _share(right, found[kind]), "recall": _share(right, count)}
         return {"class": names[kind], **own, **rates, "most taken for": taken_for.get(kind)}
 
     classes = sorted((real.keys() | found.keys()) - {NOTHING})
