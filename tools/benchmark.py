@@ -346,7 +346,7 @@ def failures() -> None:
 def main() -> None:
     speed = (real_step, profile, launcher, step, scalars, every_value, media, imports, ranks)
     scale = (reading, sweeps, sweep_sizes, viewer, long_runs, faults, memory, odd_loads)
-    parts = {part.__name__: part for part in (*speed, *scale, layers, alerts, failures)}
+    parts = {part.__name__: part for part in (*speed, *scale, errors, layers, alerts, failures)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--job", help=argparse.SUPPRESS)

@@ -23,6 +23,7 @@ from tests.support.processes import ROOT
 from tests.support.readers import decode, read_tensorboard, wandb_runs
 from writers import add_writers_config, open_run
 from writers.detectron2.trainer.errors.matching import Objects, Tally, judge
+from writers.detectron2.trainer.errors.objects import predictions_of
 from writers.detectron2.trainer.errors.tables import choose
 from writers.events.media.table import cell_image
 from writers.examples import detectron2_job
@@ -86,6 +87,22 @@ def test_the_matches_are_those_of_pycocotools_and_each_prediction_counts_once(ta
         assert sorted(columns) == sorted(found.classes[np.array(of_found, str) != "ignored"])
         seen.update(of_found)
     assert len(seen) == 6 and min(seen.values()) > 5
+
+
+def test_masks_are_coded_as_by_pycocotools():
+    rng = np.random.default_rng(0)
+    masks = np.array([rng.random((5, 4)) < share for share in np.linspace(0, 1, 200)])
+    fields = {"pred_masks": torch.tensor(masks), "scores": torch.ones(200)}
+    found = predictions_of(
+        Instances((5, 4), pred_classes=torch.zeros(200), **fields), 0, False, True
+    )
+    assert found.masks == [coco.encode(np.asfortranarray(each, np.uint8)) for each in masks]
+
+
+def test_a_class_that_is_not_fully_labelled_can_be_a_wrong_class_but_no_false_alarm():
+    truth = Objects(np.array([box(0)], float), np.array([0]), None, is_crowd=np.array([False]))
+    found = Objects(np.array([box(0), box(1)], float), np.array([1, 1]), None)
+    assert judge(truth, found, "bbox", 0.5, {1}).of_predictions == ["wrong class", "ignored"]
 
 
 def box(place, width=10):
@@ -183,6 +200,9 @@ def on_a_rank(folder, rank):
             batches,
             [ErrorAnalysis(name, prefix="broken")],
         )
+        if rank == 0:
+            alone = ErrorAnalysis(name, prefix="alone", distributed=False)
+            evaluator.inference_on_dataset(model, loader, [alone])
         evaluator.inference_on_dataset(model, batches, [ErrorAnalysis(name)])
 
 
@@ -198,7 +218,7 @@ def test_two_ranks_give_the_same_and_one_that_fails_stops_neither(tmp_path):
     assert [each.returncode for each in ranks] == [0, 0], said
     assert "are not analysed. AttributeError" in said[0]
     assert_the_scenes(tmp_path / "run")
-    assert not any(name.startswith("broken") for name in tables(tmp_path / "run"))
+    assert {name.partition("/")[0] for name in tables(tmp_path / "run")} == {"alone", "errors"}
 
 
 def test_a_semantic_map_has_the_matrix_of_detectron2s_evaluator(tmp_path, monkeypatch):

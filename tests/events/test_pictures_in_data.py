@@ -50,6 +50,7 @@ def test_a_cell_may_be_an_image_which_is_copied_at_the_put(tmp_path, form):
     layers = {"truth": {"boxes": [[0, 0, 4, 4]], "labels": ["cat"]}}
     cells = [array, Image.fromarray(array), torch.from_numpy(array).permute(2, 0, 1)]
     cells += [{"image": array, "layers": layers}, {"image": "a.png"}, np.ones((1, 2, 3))]
+    cells += [{"image": array, "id": 3}]
     with open_run(tmp_path, ["record"]) as run:
         run.put_table("table", form([{"n": n, "cell": each} for n, each in enumerate(cells)]))
         array[:] = 0

@@ -28,7 +28,7 @@ def _tables(errors):
         rows.append([name, image_cell(data, info), count])
     cells = [["cat", "dog", 4], ["dog", "cat", 1], ["cat", "cat", 9]]
     matrix = encode_rows(["truth", "prediction", "count"], cells)
-    about = {"confusion": ["cat", "dog"], "images": "worst_images"}
+    about = {"confusion": ["cat", "dog"], "images": "worst_images", "shown": [["cat", "dog"]]}
     images = encode_rows(["name", "image", "errors"], rows)
     return [
         ("errors/bbox/confusion", computed.TABLE(lambda: (matrix, about))),

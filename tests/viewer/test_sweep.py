@@ -31,6 +31,7 @@ def drag_over(page, name, corners):
 
 def test_the_plots_filter_the_table_whose_runs_can_be_tagged_and_hidden(page, serve, tmp_path):
     page.goto(serve(sweep(tmp_path)) + "#tab=sweep")
+    expect(page.get_by_role("button", name="Hide", exact=True)).to_be_disabled()
     drag_over(page, "Scatter plot", (0.5, 0.5, 0.99, 0.99))
     expect(rows(page)).to_have_text(["lr0.1-s3", "lr0.1-s2", "lr0.1-s1"])
     page.get_by_label("Best is").select_option("min")
@@ -43,7 +44,7 @@ def test_the_plots_filter_the_table_whose_runs_can_be_tagged_and_hidden(page, se
     page.get_by_role("button", name="Reset choice").click()
     page.get_by_role("button", name="lr0.1-s2").click()
     page.get_by_label("Note").fill("<b>odd</b>")
-    page.get_by_label("Note").press("Enter")
+    page.get_by_role("button", name="Save note").click()
     expect(page.get_by_text("Note: <b>odd</b>")).to_be_visible()
     page.get_by_role("button", name="Hide", exact=True).click()
     expect(rows(page)).to_have_count(5)

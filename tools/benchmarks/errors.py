@@ -39,7 +39,9 @@ def shapes(folder: str) -> Result:
 def like_coco(folder: str, images: int = 200) -> Result:
     """Photos of COCO's size, objects and classes, with masks. The model takes no time at all."""
     rng, records = np.random.default_rng(0), []
-    photo = Image.open(cbook.get_sample_data("grace_hopper.jpg")).resize((_WIDTH, _HEIGHT))
+    photo = Image.open(str(cbook.get_sample_data("grace_hopper.jpg", False))).resize(
+        (_WIDTH, _HEIGHT)
+    )
     corners = rng.integers(0, 300, (_PREDICTIONS, 2))
     boxes = np.concatenate([corners, corners + rng.integers(20, 180, corners.shape)], 1)
     masks, classes = np.zeros((_PREDICTIONS, _HEIGHT, _WIDTH), bool), np.arange(_PREDICTIONS) * 2

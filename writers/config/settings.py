@@ -25,6 +25,7 @@ from writers.config.forms import (
 )
 from writers.config.merge import merge
 from writers.config.rules import lower_keys, read_rules
+from writers.events.media.image import MAX_BATCH
 from writers.events.names import check_definition
 from writers.masking import MASK, mask_config
 from writers.record import launched
@@ -33,7 +34,7 @@ from writers.rules import Rule
 from writers.run.notifier import check_urls
 
 _WANDB_VARIABLES = ("PROJECT", "NAME", "RUN_ID", "RUN_GROUP", "JOB_TYPE", "TAGS", "SWEEP_ID")
-_MOST = {"ERROR_IMAGES": 1024, "ERROR_IOU": 1}
+_MOST = {"ERROR_IMAGES": MAX_BATCH, "ERROR_IOU": 1}
 _METRIC_KEYS = ("match", "reduce", "axis", "across_ranks", "best", "dashboards")
 
 

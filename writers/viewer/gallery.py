@@ -14,17 +14,16 @@ from writers.viewer.watch import Watch
 def gallery(watch: Watch, question: Json) -> Json:
     """The page names a place among them or, at first, the `row` that it wants."""
     name, kind = question["name"], question["kind"]
-    sides = [_side(watch.run(run), name, kind, step) for run, step in question["sides"]]
+    sides = [_side(watch.run(run), name, kind, *at) for run, *at in question["sides"]]
     own, other = sides[0], sides[-1]
     order = sorted_rows(own, question["sort"], question["isFalling"])
     order = [row for row in order if own.images(row)]
     if cell := question["cell"]:
         counts = {row: _count_in(own, row, cell) for row in order}
         order = sorted(filter(counts.get, order), key=lambda row: -counts[row])
-    keys, total = [_keys(each) for each in sides], len(order)
+    keys, total = _keys(own, other), len(order)
     partners = {key: row for row, key in enumerate(keys[-1]) if other.images(row)}
-    pairs = [(row, row if own is other else partners.get(keys[0][row])) for row in order]
-    pairs = [pair for pair in pairs if pair[1] is not None]
+    pairs = [(row, partners[keys[0][row]]) for row in order if keys[0][row] in partners]
     measures = [c for c in _numeric(own) if c in _numeric(other)] if own is not other else []
     if (by := question["by"]) in measures:
         ours, theirs = (each.columns.index(by) for each in (own, other))
@@ -44,13 +43,13 @@ def gallery(watch: Watch, question: Json) -> Json:
     }
 
 
-def _side(run: StoredRun, name: str, kind: str, step: int | None) -> Logged:
-    """The images of one step are taken for a table."""
+def _side(run: StoredRun, name: str, kind: str, step: int, turn: int) -> Logged:
+    """`turn` chooses among the tables of one step. Its images are taken for one table."""
     events = run.media().get((name, kind), [])
     if not (places := media.places_up_to(events, step)):
         raise QueryError(f"{run.name} has no {name} by then.")
     if kind == "table":
-        return open_table(run, name, places[-1])
+        return open_table(run, name, places[min(turn, len(places) - 1)])
     rows = [[{"place": place}] for place in places]
     return Logged(
         {"run": run.name, "name": name}, events[places[0]].step, [""], rows, {"of": events}
@@ -66,12 +65,16 @@ def _described(side: Logged, row: int) -> Json:
     return {"source": source, "step": side.step, "columns": side.columns, "cells": cells}
 
 
-def _keys(side: Logged) -> Sequence[Any]:
-    """What tells the rows apart: the first column of text that does, or else their order."""
-    for column in zip(*side.rows, strict=True):
-        if all(isinstance(cell, str) for cell in column) and len(set(column)) == len(column):
-            return column
-    return range(len(side.rows))
+def _keys(own: Logged, other: Logged) -> list[Sequence[Any]]:
+    """What pairs the rows: the first column of distinct texts that both share, or their order."""
+    theirs = dict(zip(other.columns, zip(*other.rows, strict=True), strict=False))
+    for name, cells in zip(own.columns, zip(*own.rows, strict=True), strict=False):
+        both = [cells, theirs.get(name, ())]
+        are_texts = all(isinstance(cell, str) for each in both for cell in each)
+        are_keys = are_texts and all(len({*each}) == len(each) for each in both)
+        if are_keys and (name == "name" or {*both[0]} & {*both[1]}):
+            return [*both]
+    return [range(len(own.rows)), range(len(other.rows))]
 
 
 def _numeric(side: Logged) -> list[str]:

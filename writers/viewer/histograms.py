@@ -22,7 +22,8 @@ def heat(watch: Watch, question: Json) -> Json:
     shown: list[tuple[Json, list[Bins]]] = []
     usual: list[Bins] = []
     for run in (run for run in watch.runs(question["runs"]) if key in run.media()):
-        cells.append(cell := {"run": run.name})
+        cell: Json = {"run": run.name}
+        cells.append(cell)
         try:
             steps, found, is_spike, marks = _chosen(str(run.folder), run.media()[key])
         except QueryError as error:

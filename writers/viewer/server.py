@@ -96,7 +96,10 @@ def make_app(watch: Watch, token: str, may_be_framed: bool = False) -> Starlette
     def code(request: Request) -> Response:
         if (path := files.get(request.path_params["name"])) is None:
             return _json({"error": "There is no such file."}, 404)
-        return FileResponse(path, headers=_HEADERS, media_type=_TYPES[path.suffix])
+        kept = (
+            {} if path.parent == PAGE else {"Cache-Control": "max-age=86400"}
+        )  # Plotly is slow to load
+        return FileResponse(path, headers=_HEADERS | kept, media_type=_TYPES[path.suffix])
 
     async def ask(request: Request) -> Response:
         body = await request.body() if is_let_in(request) else b""

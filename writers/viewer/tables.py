@@ -2,7 +2,6 @@
 
 import json
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from writers.events.media.base import Info
@@ -14,6 +13,7 @@ from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
 
 _ROWS, _ROWS_WITH_IMAGES, _MAX_CLASSES = 200, 16, 40
+_KEPT_BYTES = 64 << 20
 _NOT_FINITE = {"NaN": (math.inf, 1), "Infinity": (math.inf, 0), "-Infinity": (-math.inf, 0)}
 
 
@@ -31,22 +31,29 @@ class Logged(NamedTuple):
 
     def shown(self, row: int) -> list[Any]:
         """JavaScript would round an integer that is too long."""
-        cells = [str(c) if type(c) is int and abs(c) > 2**53 else c for c in self.rows[row]]
+        cells: list[Any] = [
+            str(c) if type(c) is int and abs(c) > 2**53 else c for c in self.rows[row]
+        ]
         for column in self.images(row):
             cells[column] = media.picture(b"", cells[column]) | {"row": row, "column": column}
         return cells
 
 
+_opened: dict[object, tuple[int, Logged]] = {}
+
+
 def open_table(run: StoredRun, name: str, place: int) -> Logged:
-    return _read(run, name, place, media.event_at(run, name, "table", place).wall_time)
-
-
-@lru_cache(maxsize=4)  # each of its images is asked for apart
-def _read(run: StoredRun, name: str, place: int, time: float) -> Logged:
-    data, info = media.read(event := media.event_at(run, name, "table", place))
-    source = {"run": run.name, "name": name, "place": place, "version": time.hex()}
-    table = json.loads(data)
-    return Logged(source, event.step, table["columns"], table["rows"], info)
+    """The latest few are kept, since each of a table's images is asked for apart."""
+    event = media.event_at(run, name, "table", place)
+    source = {"run": run.name, "name": name, "place": place, "version": event.wall_time.hex()}
+    if (known := _opened.pop(key := (run.folder, *source.values()), None)) is None:
+        data, info = media.read(event)
+        table = json.loads(data)
+        known = len(data), Logged(source, event.step, table["columns"], table["rows"], info)
+    while _opened and sum(size for size, _ in _opened.values()) > _KEPT_BYTES:
+        del _opened[next(iter(_opened))]
+    _opened[key] = known
+    return known[1]
 
 
 def image(run: StoredRun, name: str, place: int, row: int, column: int) -> bytes:
@@ -98,5 +105,6 @@ def _matrix(found: Logged) -> Json | None:
     return {
         **{"classes": shown, "count": len(classes), "totals": [totals[name] for name in shown]},
         "cells": [[cells.get((real, predicted), 0) for predicted in shown] for real in shown],
+        "shown": [each for each in found.info["shown"] if kept.issuperset(each)],
         "images": f"{found.source['name'].rpartition('/')[0]}/{found.info['images']}",
     }

@@ -1,6 +1,7 @@
 """A table, encoded as JSON with ``columns`` and ``rows``. A cell may be an image."""
 
 import base64
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from writers.events.snapshots import Snapshot, check_size, is_a
 
 MAX_CELLS = 1_000_000
 
+_OF_AN_IMAGE = set(inspect.signature(Image).parameters)
 _LEAST_SIDE = 8  # of an array that is taken for an image
 
 
@@ -79,13 +81,18 @@ def cell_image(cell: Info) -> tuple[bytes, Info]:
 
 
 def _take(value: Any) -> Any:
-    if isinstance(value, Mapping) and _is_a_picture(value.get("image"), (2, 3)):
+    if (
+        isinstance(value, Mapping)
+        and value.keys() <= _OF_AN_IMAGE
+        and _is_a_picture(value.get("image"), (2, 3))
+    ):
         return Image(**value)
     return Image(value) if _is_a_picture(value, (3,)) else take_cell(value)
 
 
 def _is_a_picture(value: Any, dimensions: tuple[int, ...]) -> bool:
-    if len(shape := getattr(value, "shape", ())) not in dimensions:
+    shape: Any = getattr(value, "shape", ())
+    if len(shape) not in dimensions:
         return not isinstance(value, str | int | float) and pixels.is_pil(value)
     is_named, (least, *sides) = 2 in dimensions, sorted(shape)
     return is_named or (least in {1, 3, 4} & {shape[0], shape[2]} and min(sides) >= _LEAST_SIDE)

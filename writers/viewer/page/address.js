@@ -31,7 +31,7 @@ const DEFAULTS = {
   sorted: /** @type {string[]} */ ([]), // "+column name" or "-column name" for each logged table
   paged: /** @type {string[]} */ ([]), // "number name"
   raw: false,
-  large: /** @type {string[]} */ ([]), // an image: its kind, name, run, step and row
+  large: /** @type {string[]} */ ([]), // an image: its kind, name, run, step and row, and its table's turn at that step
   cell: /** @type {string[]} */ ([]), // of a confusion matrix, whose images those are
   against: /** @type {string[]} */ ([]), // a run and a step
   by: "", // "+column" or "-column": the difference that orders the pairs

@@ -10,7 +10,7 @@ import { whenInSight } from "./sight.js";
  * @param {(Node | string)[]} parts.head
  * @param {HTMLElement} parts.body
  * @param {string} parts.asks
- * @param {() => object} parts.question
+ * @param {() => object | null} parts.question null while there is nothing to show
  * @param {() => unknown} [parts.look] what else `draw` depends on, which needs no new answer
  * @param {(answer: any, question: any) => unknown} parts.draw
  * @param {() => void} [parts.clear] frees what `draw` has made, once it is out of sight
@@ -28,7 +28,8 @@ export function card({ head, body, asks, question, look, draw, clear }) {
     const asked = question();
     const key = JSON.stringify(asked);
     const wanted = key + JSON.stringify(look?.());
-    if (isBusy || !isInSight || wanted === shown) return;
+    if (!asked) shown = "";
+    if (!asked || isBusy || !isInSight || wanted === shown) return;
     isBusy = true;
     try {
       if (known?.key !== key) known = { key, answer: await ask(asks, asked) };

@@ -26,7 +26,7 @@ export function labelForm(runs, hasNote) {
   /** @type {(text: string, changes: () => object) => HTMLElement} */
   const button = (text, changes) => make("button", { onclick: () => send(changes()) }, text);
   const tag = make("input", { type: "text", placeholder: "Tags", "aria-label": "Tags" });
-  const text = make("input", { type: "text", placeholder: "Note", "aria-label": "Note", size: 40 });
+  const text = make("textarea", { placeholder: "Note", "aria-label": "Note", cols: 40, rows: 1 });
   const tags = () =>
     tag.value
       .split(",")
@@ -37,7 +37,7 @@ export function labelForm(runs, hasNote) {
     button("Save note", () => ({ notes: text.value })),
   ];
   tag.onkeydown = (event) => event.key !== "Enter" || add.click();
-  text.onkeydown = (event) => event.key !== "Enter" || save.click();
+  const hide = button("Hide", () => ({ hidden: true }));
   const element = make(
     "div",
     { className: "bar labels" },
@@ -46,9 +46,9 @@ export function labelForm(runs, hasNote) {
     button("Untag", () => ({ untag: tags() })),
     hasNote && text,
     hasNote && save,
-    button("Hide", () => ({ hidden: true })),
+    hide,
     button("Unhide", () => ({ hidden: false })),
     state,
   );
-  return Object.assign(element, { note: text });
+  return Object.assign(element, { note: text, hide });
 }

@@ -92,7 +92,8 @@ export function largePart(chosen) {
         return make("div", { style: `width: ${width}px` }, name, frame);
       });
       const { item } = panels[at][0];
-      const said = facts.length ? facts.join(" · ") : item.caption;
+      const caption = cells.includes(item.caption) ? null : item.caption;
+      const said = [caption, ...facts].filter(Boolean).join(" · ");
       return make(
         "figure",
         {},
@@ -155,17 +156,19 @@ export function largePart(chosen) {
     body: make("div", {}, tools, stage),
     asks: "gallery",
     question() {
-      const [kind, name, run, step, row] = view.large;
+      const [kind, name, run, step, row, turn] = view.large;
+      if (!kind) return null;
       const sides = [[run, step], view.against].filter((side) => side.length);
       return {
         ...{ kind, name, row: Number(row), at: view.nth ? Number(view.nth) : null },
-        sides: sides.map(([run, step]) => [run, Number(step)]),
+        sides: sides.map(([run, step]) => [run, Number(step), Number(turn) || 0]),
         ...{ cell: view.cell, by: view.by.slice(1), isHigherFirst: view.by[0] === "+" },
         ...{ ...orderOf(name), runs: chosen().runs, stamp: chosen().stamp },
       };
     },
     look,
     draw: (gallery) => view.large.length && draw(gallery),
+    clear: () => refill(stage, null, () => []),
   });
   /** @type {Record<string, () => void>} */
   const keys = {
@@ -188,8 +191,8 @@ export function largePart(chosen) {
     element,
     show() {
       if (!view.large.length) {
+        magnify(0);
         element.close();
-        refill(stage, null, () => []);
       } else if (!element.open) queueMicrotask(() => element.isConnected && element.showModal());
     },
   };

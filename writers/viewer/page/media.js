@@ -177,7 +177,7 @@ function frameCard(name, kind, chosen) {
     const source = { run, name, place: item.place, version: item.version };
     logged.set(own, { source, step: Number(step) });
     if (kind === "table")
-      return slotOf(own, () => sheet(() => /** @type {any} */ (logged.get(own))));
+      return slotOf(own, () => sheet(() => /** @type {any} */ (logged.get(own)), at));
     const element = slotOf(own, () => make("div"));
     const open = () => change({ large: [kind, name, run, String(step), String(first + at)] });
     refill(element, [item, look()], () => [shown(source, item, open)]);

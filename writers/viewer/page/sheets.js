@@ -9,6 +9,8 @@ import { header } from "./tables.js";
 
 const MAX_LEVEL_NAMES = 6; // of more classes, the columns' names stand upright
 
+/** @typedef {(name: string, row: number) => string[]} Opening what shows a row large */
+
 /** @type {(cell: Cell | Item) => cell is Item} */
 export const isImage = (cell) => typeof cell === "object" && cell !== null;
 
@@ -24,8 +26,9 @@ const unescaped = (/** @type {string} */ text) =>
 
 /**
  * @param {() => { source: Source, step: number }} logged the table, which a slider may change
+ * @param {number} turn among those of its name and step
  */
-export function sheet(logged) {
+export function sheet(logged, turn) {
   const body = make("div");
   const { name } = logged().source;
   const key = `rows ${name}`;
@@ -39,12 +42,14 @@ export function sheet(logged) {
     },
     look: looks,
     draw(/** @type {Sheet} */ table, { step, page }) {
-      const turn = (/** @type {number} */ to) => change({ paged: storing(view.paged, key, to) });
+      const turnTo = (/** @type {number} */ to) => change({ paged: storing(view.paged, key, to) });
+      /** @type {Opening} */
+      const opening = (name, row) => ["table", name, table.source.run, step, row, turn].map(String);
       const switches = layerSwitches(table.rows.flat().filter(isImage));
       refill(body, [table, looks()], () => [
         make("div", { className: "bar" }, note(table.caption ?? ""), ...switches),
-        ...(table.matrix ? matrix(table, table.matrix, step) : [rows(table, step)]),
-        !table.matrix && pager(table, table.rows.length, page, turn),
+        ...(table.matrix ? matrix(table.matrix, opening) : [rows(table, opening)]),
+        !table.matrix && pager(table, table.rows.length, page, turnTo),
       ]);
     },
   });
@@ -54,9 +59,9 @@ export function sheet(logged) {
 
 /**
  * @param {Sheet} table
- * @param {number} step
+ * @param {Opening} opening
  */
-function rows({ source, columns, rows }, step) {
+function rows({ source, columns, rows }, opening) {
   const { sort, isFalling } = orderOf(source.name);
   const headers = columns.map((label, at) => {
     const order = label !== sort ? "none" : isFalling ? "descending" : "ascending";
@@ -76,7 +81,7 @@ function rows({ source, columns, rows }, step) {
   /** @param {Cell | Item} cell */
   const shown = (cell) => {
     if (!isImage(cell)) return typeof cell === "number" ? rounded(cell) : String(cell ?? "-");
-    const large = ["table", source.name, source.run, String(step), String(cell.row)];
+    const large = opening(source.name, Number(cell.row));
     return picture(cell, fileAddress(source, "table", cell), () => change({ large }), true);
   };
   const body = rows.map((row) =>
@@ -96,23 +101,27 @@ function rows({ source, columns, rows }, step) {
 
 /**
  * A cell's shade is its share of its row.
- * @param {Sheet} table
  * @param {Matrix} matrix
- * @param {number} step
+ * @param {Opening} opening
  */
-function matrix({ source }, { classes, cells, totals, count, images }, step) {
+function matrix({ classes, cells, totals, count, images, shown }, opening) {
   const body = classes.map((truth, row) => {
     const own = classes.map((predicted, column) => {
       const number = cells[row][column];
       if (!number) return make("td");
       const share = number / totals[row];
       const title = `${truth}, taken for ${predicted}: ${number}, ${(100 * share).toFixed(1)}% of its row`;
-      const large = ["table", images, source.run, String(step), "-1"];
+      const large = opening(images, -1);
       const onclick = () => change({ large, cell: [truth, predicted] });
       const text = new Intl.NumberFormat("en", { notation: "compact" }).format(number);
       const colour = row === column ? "31 119 180" : "214 39 40";
       const style = `background: rgb(${colour} / ${0.1 + 0.55 * Math.sqrt(share)})`;
-      return make("td", {}, make("button", { title, onclick, style, "aria-label": title }, text));
+      const disabled = !shown.some((each) => each[0] === truth && each[1] === predicted);
+      return make(
+        "td",
+        {},
+        make("button", { title, onclick, style, disabled, "aria-label": title }, text),
+      );
     });
     return make("tr", {}, make("th", { scope: "row" }, truth), ...own);
   });
@@ -128,6 +137,6 @@ function matrix({ source }, { classes, cells, totals, count, images }, step) {
     count > classes.length ? ` These are the ${classes.length} most confused of ${count}.` : "";
   return [
     make("div", { className: "scrolls", tabIndex: 0 }, table),
-    note(`Click a cell to see its images.${part}`),
+    note(`Click an underlined cell to see its images.${part}`),
   ];
 }

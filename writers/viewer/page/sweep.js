@@ -89,6 +89,7 @@ export function sweepPart() {
     element,
     show(overview) {
       latest = overview;
+      Object.assign(form.hide, { disabled: listed().length === overview.total });
       whom.textContent = `The ${listed().length} runs in the table:`;
     },
   };

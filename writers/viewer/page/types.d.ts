@@ -159,6 +159,7 @@ interface Matrix {
   count: number;
   cells: number[][];
   totals: number[];
+  shown: string[][]; // the cells of which an image is kept
   images: string; // the name of a table
 }
 

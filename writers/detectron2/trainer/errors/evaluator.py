@@ -2,20 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import takewhile
 from typing import Any
 
-import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.evaluation import DatasetEvaluator
-from detectron2.structures import BoxMode
 from detectron2.utils import comm
-from pycocotools import mask as coco
 
 from writers.checks import whole_number
 from writers.detectron2.trainer import tasks
-from writers.detectron2.trainer.errors import pictures, tables
+from writers.detectron2.trainer.errors import objects, pictures, tables
 from writers.detectron2.trainer.errors.matching import Objects, Tally, judge, judge_pixels
 from writers.detectron2.trainer.errors.pictures import Judged, Maps
 from writers.detectron2.trainer.errors.tables import PIXELS, Names
@@ -23,7 +18,7 @@ from writers.detectron2.trainer.storages import ours_for, their_stack
 from writers.engine import evaluations
 from writers.events.current import get_event_storage, has_event_storage
 from writers.events.media import computed
-from writers.events.media.base import Content
+from writers.events.media.base import Content, Info
 from writers.events.media.image import MAX_BATCH
 from writers.events.media.table import encode_rows, image_cell
 from writers.events.storage import put_content_made
@@ -47,6 +42,7 @@ class ErrorAnalysis(DatasetEvaluator):
         min_score: a weaker prediction doesn't count.
         iou: what a prediction needs to match an object.
         prefix: of the tables' names.
+        distributed: whether every rank takes part in the evaluation.
     """
 
     def __init__(
@@ -56,6 +52,7 @@ class ErrorAnalysis(DatasetEvaluator):
         min_score: float = 0.3,
         iou: float = 0.5,
         prefix: str = "errors",
+        distributed: bool = True,
     ) -> None:
         if whole_number("images", images) > MAX_BATCH:
             raise ValueError(f"{images:,} images are over the limit of {MAX_BATCH:,}")
@@ -63,13 +60,14 @@ class ErrorAnalysis(DatasetEvaluator):
             raise ValueError(f"min_score and iou must be from 0 to 1, not {min_score} and {iou}")
         self._dataset, self._metadata = dataset_name, MetadataCatalog.get(dataset_name)
         self._images, self._min_score, self._iou, self._prefix = images, min_score, iou, prefix
+        self._is_distributed = distributed
         self._worst_before: dict[str, list[str]] = {}
         self._clear()
 
     def _clear(self) -> None:
         self._records: dict[Any, tuple[str, dict[str, Any]]] = {}
         self._results: dict[str, dict[str, tuple[Tally, dict[str, Any], Maps | Judged]]] = {}
-        self._unfit, self._failure = set[str](), ""
+        self._unfit, self._failure = dict[str, str](), ""  # by task, an image that it doesn't fit
 
     @contextmanager
     def _only_noting(self) -> Iterator[None]:
@@ -82,22 +80,26 @@ class ErrorAnalysis(DatasetEvaluator):
     def reset(self) -> None:
         """Read the data set's labels."""
         self._clear()
+        for name in [e for e in evaluations.waiting if e.rsplit("/", 2)[0] == self._prefix]:
+            del evaluations.waiting[name]
         with self._only_noting():
             records = list(DatasetCatalog.get(self._dataset))
-            self._records = dict(zip(map(_key, records), _named(records), strict=True))
+            self._records = dict(
+                zip(map(objects.key_of, records), objects.named(records), strict=True)
+            )
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         """Judge one batch."""
         with self._only_noting():
             for each, output in () if self._failure else zip(inputs, outputs, strict=True):
-                if (key := _key(each)) not in self._records:
+                if (key := objects.key_of(each)) not in self._records:
                     raise LookupError(f"the image {key} is not in that data set")
                 name, record = self._records[key]
-                for task, tally, result in self._judge(record, output):
+                for task, tally, result in self._judge(name, record, output):
                     self._results.setdefault(task, {})[name] = tally, record, result
 
     def _judge(
-        self, record: dict[str, Any], output: dict[str, Any]
+        self, name: str, record: dict[str, Any], output: dict[str, Any]
     ) -> Iterator[tuple[str, Tally, Maps | Judged]]:
         if "sem_seg" in output and "sem_seg_file_name" in record:
             truth, scores = tasks.read_map(record["sem_seg_file_name"]), output["sem_seg"]
@@ -112,13 +114,15 @@ class ErrorAnalysis(DatasetEvaluator):
         has_boxes = "pred_boxes" in fields and fields["pred_boxes"].tensor.shape[1] == 4
         if has_boxes and has_masks and len(instances):  # Mask2Former's are all 0
             has_boxes = bool(fields["pred_boxes"].tensor.any())
-        self._unfit |= {task for task, has in [("bbox", has_boxes), ("segm", has_masks)] if not has}
+        self._unfit |= {t: name for t, has in [("bbox", has_boxes), ("segm", has_masks)] if not has}
+        if "pred_masks" in fields:  # so that it is missed, if it never fits
+            self._results.setdefault("segm", {})
         if not (has_boxes or has_masks):
             return
-        real = _truth(labels, size if has_masks else None)
-        found = _predictions(instances, self._min_score, has_boxes, has_masks)
+        real = objects.truth_of(labels, size if has_masks else None)
+        found = objects.predictions_of(instances, self._min_score, has_boxes, has_masks)
         unsure = self._unsure(record, real, found)
-        for task in {"bbox", "segm"} - self._unfit:
+        for task in {"bbox", "segm"} - self._unfit.keys():
             verdicts = judge(real, found, task, self._iou, unsure)
             shown = [e if task == "segm" else e._replace(masks=None) for e in (real, found)]
             yield task, verdicts.tally, Judged(shown[0], shown[1], verdicts, size)
@@ -137,26 +141,33 @@ class ErrorAnalysis(DatasetEvaluator):
     def evaluate(self) -> None:
         """Gather the ranks' results, and log them."""
         own = {task: {k: v[0] for k, v in each.items()} for task, each in self._results.items()}
-        gathered = comm.all_gather((own, self._unfit, self._failure))
+        gathered = self._gather((own, self._unfit, self._failure))
         failure = next((each for *_, each in gathered if each), "")
-        unfit = {task for _, each, _ in gathered for task in each}
-        found = sorted({task for each, *_ in gathered for task in each} - unfit)
+        unfit = {task: name for _, each, _ in gathered for task, name in each.items()}
+        found = set() if failure else {task for each, *_ in gathered for task in each}
         made: list[tuple[str, Content]] = []
-        for task in () if failure else found:
+        for task in sorted(found - unfit.keys()):
             tallies = {k: v for each, *_ in gathered for k, v in each.get(task, {}).items()}
             kept = tables.choose(tallies, self._images, self._worst_before.get(task, ()))
             self._worst_before[task] = [name for name, why in kept.items() if why == "worst"]
-            parts = comm.gather(
-                {k: v[1:] for k, v in self._results.get(task, {}).items() if k in kept}
-            )
-            results = {name: each for part in parts for name, each in part.items()}
-            made += self._tables(task, tallies, kept, results) if comm.is_main_process() else ()
+            part = {k: v[1:] for k, v in self._results.get(task, {}).items() if k in kept}
+            results = {name: each for part in self._gather(part) for name, each in part.items()}
+            made += self._tables(task, tallies, kept, results)
         self._clear()
-        if not comm.is_main_process():
+        if self._is_distributed and not comm.is_main_process():
             return
-        if not made:
-            cause = failure or "It needs upright boxes, masks or semantic maps, and their labels."
-            logger.warning(f"The errors on {self._dataset} are not analysed. {cause}")
+        causes = [f"For {t}, {unfit[t]} lacks a label or an output." for t in unfit if t in found]
+        with self._only_noting():
+            self._put(made)
+        causes += filter(None, [failure, self._failure])
+        if causes or not made:
+            cause = " ".join(causes) or "It needs upright boxes, masks or maps, and their labels."
+            logger.warning(f"Errors on {self._dataset} are not analysed. {cause}")
+
+    def _gather(self, own: Any) -> list[Any]:
+        return comm.all_gather(own) if self._is_distributed else [own]
+
+    def _put(self, made: list[tuple[str, Content]]) -> None:
         if stack := their_stack() or ([get_event_storage()] if has_event_storage() else []):
             Run.of(storage := ours_for(stack[-1])).fetch()  # a mirror so learns of the iteration
             put_content_made(storage, None, made)
@@ -174,8 +185,12 @@ class ErrorAnalysis(DatasetEvaluator):
         def matrix() -> computed.Encoded:
             cells = tables.total(each.cells for each in tallies.values())
             order = sorted({kind for cell in cells for kind in cell}, key=lambda k: (k < 0, k))
-            info = {"confusion": [names[kind] for kind in order], "images": _WORST}
-            rows = tables.confusion(cells, names)
+            info: Info = {"confusion": [names[kind] for kind in order], "images": _WORST}
+            rows, shown = (
+                tables.confusion(cells, names),
+                {c for k in kept for c in tallies[k].cells},
+            )
+            info["shown"] = [[names[real], names[predicted]] for real, predicted in sorted(shown)]
             return encode_rows(["truth", "prediction", "count"], rows), info | {"caption": about}
 
         def classes() -> computed.Encoded:
@@ -205,54 +220,3 @@ class ErrorAnalysis(DatasetEvaluator):
     @property
     def _ignored(self) -> int:
         return self._metadata.get("ignore_label", 255)
-
-
-def _key(record: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(record[key] for key in ("file_name", "image_id") if key in record)
-
-
-def _named(records: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
-    """By the file, less the folder that all share: the same on every machine."""
-    files = [str(each.get("file_name", "")) for each in records]
-    parts = [each.split("/") for each in files]
-    shared = sum(1 for _ in takewhile(lambda e: len(set(e)) == 1, zip(*parts, strict=False)))
-    names = ["/".join(each[min(shared, len(each) - 1) :]) for each in parts]
-    if len(set(names)) < len(names) or not all(names):
-        names = [f"{n} #{r.get('image_id')}".strip() for n, r in zip(names, records, strict=True)]
-    return list(zip(names, records, strict=True))
-
-
-def _truth(labels: list[dict[str, Any]], size: tuple[int, int] | None) -> Objects:
-    """With masks if their `size` is given."""
-    convert = partial(BoxMode.convert, to_mode=BoxMode.XYXY_ABS)
-    boxes = [convert(np.array([each["bbox"]], float), each["bbox_mode"]) for each in labels]
-    return Objects(
-        np.array(boxes, float).reshape(-1, 4),
-        np.array([each["category_id"] for each in labels], int),
-        size and [_coded(each["segmentation"], size) for each in labels],
-        is_crowd=np.array([each.get("iscrowd", 0) for each in labels], bool),
-    )
-
-
-def _coded(mask: Any, size: tuple[int, int]) -> Any:
-    if isinstance(mask, np.ndarray):
-        return coco.encode(np.asfortranarray(mask, np.uint8))
-    if isinstance(mask, list):
-        return coco.merge(coco.frPyObjects([np.ravel(each).tolist() for each in mask], *size))
-    return coco.frPyObjects(mask, *size) if isinstance(mask["counts"], list) else mask
-
-
-def _predictions(instances: Any, min_score: float, has_boxes: bool, has_masks: bool) -> Objects:
-    scores = instances.scores.double().cpu().numpy()
-    order = np.argsort(-scores, kind="stable")
-    order = order[scores[order] >= min_score]
-    rows, masks = order.tolist(), None
-    if has_masks:
-        pixels = (instances.pred_masks[rows] > 0.5).cpu().numpy()
-        masks = [_coded(each, each.shape) for each in pixels]
-    if has_boxes:
-        boxes = np.nan_to_num(instances.pred_boxes.tensor[rows].double().cpu().numpy())
-    else:
-        boxes = np.array([coco.toBbox(each) for each in masks or ()]).reshape(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-    return Objects(boxes, instances.pred_classes[rows].cpu().numpy(), masks, scores[order])

@@ -56,7 +56,7 @@ def judge(
     """The matches are those of pycocotools. What is left is sorted by the nearest object.
 
     Args:
-        unsure: classes of which not every object is labelled, so that none is a false alarm.
+        unsure: classes of which not every object is labelled, so that only a wrong class counts.
     """
     assert truth.is_crowd is not None
     crowds, shape = truth.is_crowd, (len(found.classes), len(truth.classes))
@@ -81,7 +81,7 @@ def judge(
         elif (place := nearest(row, is_same[row] & is_free, least_iou)) is not None:
             of_found[row], of_truth[place], is_free[place] = RIGHT, RIGHT, False
             cells[kind, kind] += 1
-        elif kind in unsure or nearest(row, is_same[row] & crowds, least_iou) is not None:
+        elif nearest(row, is_same[row] & crowds, least_iou) is not None:
             of_found[row] = IGNORED
     for row, kind in [(row, kind) for row, kind in enumerate(predicted) if not of_found[row]]:
         own, others = is_same[row] & ~crowds, ~is_same[row] & ~crowds
@@ -93,6 +93,9 @@ def judge(
         ]
         hits = ((name, nearest(row, among, least)) for name, among, least in tests)
         name, place = next((e for e in hits if e[1] is not None), ("false alarm", None))
+        if kind in unsure and (place is None or name != "wrong class" or not is_free[place]):
+            of_found[row] = IGNORED
+            continue
         of_found[row], under = name, kind if place is None else real[place]
         kinds[under, name] += 1
         cells[under if name == "wrong class" else NOTHING, kind] += 1

@@ -13,7 +13,7 @@ from writers.events.media import pixels
 from writers.events.media.base import Info
 from writers.events.media.image import Image
 
-_MAX_SHOWN = 100  # objects of a layer
+_MAX_MASKS, _MAX_BOXES = 255, 2000  # of a layer
 
 
 class Maps(NamedTuple):
@@ -46,11 +46,15 @@ class Judged(NamedTuple):
     def size(self) -> tuple[int, int]:
         return tasks.shown_size(self.full_size)
 
+    @property
+    def most(self) -> int:
+        return _MAX_BOXES if self.found.masks is None else _MAX_MASKS
+
     def layers(self, _: dict[str, Any]) -> dict[str, Any]:
         return {"truth": self._layer(self.truth), "prediction": self._layer(self.found)}
 
     def _layer(self, objects: Objects) -> dict[str, Any]:
-        first, scale = slice(_MAX_SHOWN), np.divide(self.size, self.full_size)[::-1]
+        first, scale = slice(self.most), np.divide(self.size, self.full_size)[::-1]
         masks = [tasks.resampled(coco.decode(e), self.size) for e in (objects.masks or [])[first]]
         return {
             "boxes": objects.boxes[first] * np.tile(scale, 2),
@@ -68,6 +72,8 @@ def encode(
     layers = result.layers(record)
     data, info = Image(picture, name, None, None, layers, classes, ignored).encode()
     if isinstance(result, Judged):
+        if (count := max(map(len, result.verdicts[:2]))) > result.most:
+            info["caption"] += f", with the first {result.most} of {count:,} objects"
         for layer, notes in zip(info["layers"].values(), result.verdicts[:2], strict=True):
             for box, note in zip(layer["boxes"], notes, strict=False):
                 box["note"] = "" if note == RIGHT else note

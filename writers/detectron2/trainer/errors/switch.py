@@ -29,10 +29,14 @@ def analysing_errors(settings: Settings) -> Iterator[None]:
     configured = look_up(settings.source, "DATASETS", "TEST") or lazy or ()
     configured = [configured] if isinstance(configured, str) else list(configured)
 
+    only = configured * (len(configured) == 1)
+
     @functools.cache
-    def analysis_of(name: str) -> ErrorAnalysis:
-        prefix = "errors" if configured in ([], [name]) else f"errors/{name}"
-        return ErrorAnalysis(name, on.ERROR_IMAGES, on.ERROR_MIN_SCORE, on.ERROR_IOU, prefix)
+    def analysis_of(name: str, is_augmented: bool, distributed: bool) -> ErrorAnalysis:
+        configured.extend(() if configured else [name])
+        prefix = "errors" + "_TTA" * is_augmented + f"/{name}" * (configured != [name])
+        rule = on.ERROR_MIN_SCORE, on.ERROR_IOU
+        return ErrorAnalysis(name, on.ERROR_IMAGES, *rule, prefix, distributed)
 
     @functools.wraps(original)
     def ours(*arguments: Any, **options: Any) -> Any:
@@ -40,9 +44,11 @@ def analysing_errors(settings: Settings) -> Iterator[None]:
         given = call.arguments["evaluator"]
         every = list(_evaluators(given))
         if every and not any(isinstance(each, ErrorAnalysis) for each in every):
-            only = configured if len(configured) == 1 else []
             if name := next(filter(None, [*map(_dataset_of, every), *only]), None):
-                call.arguments["evaluator"] = _Beside(given, analysis_of(name))
+                is_augmented = "TTA" in type(call.arguments["model"]).__name__
+                distributed = all(getattr(each, "_distributed", True) for each in every)
+                analysis = analysis_of(name, is_augmented, distributed)
+                call.arguments["evaluator"] = _Beside(given, analysis)
             else:
                 logger.warning(
                     f"{type(every[0]).__name__} doesn't say which data set it is of, so its errors "
