@@ -11,7 +11,7 @@ from tests.support.commands import record
 from writers import open_run, read_run
 from writers.notices import logger
 from writers.read import charts
-from writers.read.sweep import QueryError
+from writers.read.sweep import Group, QueryError
 from writers.viewer import media, sweeps, tables
 from writers.viewer.details import details
 from writers.viewer.overview import overview
@@ -208,3 +208,15 @@ def test_labels_of_a_folder_that_cannot_be_written_are_refused_and_it_still_open
     assert listed(ask(watch=watch)) == ["a"]
     with pytest.raises(QueryError, match="labels can't be changed"):
         sweeps.label(watch, {"runs": ["a"], "tag": ["x"]})
+
+
+def test_one_runs_nan_leaves_its_groups_line_whole_and_an_outlier_leaves_the_sweep_readable(
+    tmp_path,
+):
+    for number, last in enumerate([math.nan, 1e6, 1, 2, 3, 4, 5]):
+        record(tmp_path / str(number), {"val/loss": [last] * 3}, cfg={"lr": number})
+    ask(watch=(watch := Watch([str(tmp_path)])))
+    made = charts.chart("val/loss", [Group("all", watch.latest.runs)], charts.Look())
+    assert [(len(each.line.xs), len(each.line.gaps)) for each in made.traces][-1] == (3, 0)
+    result = sweeps.axes(watch, OVERVIEW)["axes"][-1]
+    assert result["exact"][:3] == [None, 1e6, 1] and 5 < result["values"][1] < 10

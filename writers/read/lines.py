@@ -3,6 +3,7 @@
 So each point of a line is what a plain computation gives at its x, whatever the zoom.
 """
 
+import functools
 import warnings
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,8 +17,8 @@ Span = tuple[float, float]
 class Line(NamedTuple):
     """`low` and `high` are None if it goes through every value. `broken` are non-finite ones.
 
-    Of a thinned one, `low_xs` and `high_xs` are where those two were, and `gaps` are the xs of the
-    points after which it is interrupted.
+    `gaps` are the xs of the points after which it is interrupted. Of a thinned one, `low_xs` and
+    `high_xs` are where those two were.
     """
 
     xs: np.ndarray
@@ -47,13 +48,13 @@ def whole(xs: np.ndarray, values: np.ndarray, weight: float = 0) -> Line:
         xs, values = xs[order], values[order]
     broken = xs[~(is_finite := np.isfinite(values))]
     xs, values = (xs[is_finite], values[is_finite]) if broken.size else (xs, values)
+    gaps = xs[:-1][np.diff(np.searchsorted(broken, xs)) > 0] if broken.size else broken
     if not weight:
-        return Line(xs, values, None, None, broken)
+        return Line(xs, values, None, None, broken, gaps=gaps)
     import pandas as pd
 
-    return Line(
-        xs, pd.Series(values).ewm(alpha=1 - weight).mean().to_numpy(), values, values, broken
-    )
+    smoothed = pd.Series(values).ewm(alpha=1 - weight).mean().to_numpy()
+    return Line(xs, smoothed, values, values, broken, gaps=gaps)
 
 
 def thinned(
@@ -64,8 +65,7 @@ def thinned(
     Its band then reaches from the stretch's least value to its greatest. That of a mean stays the
     point's own.
     """
-    xs, every_broken = line.xs, line.broken
-    broken = line.broken[line.broken > 0] if log_x else line.broken
+    xs, broken = line.xs, line.broken[line.broken > 0] if log_x else line.broken
     start = int(np.searchsorted(xs, 0, "right")) if log_x else 0
     first, stop = (0, len(xs)) if span is None else _within(xs, span)
     first = max(first, start)
@@ -74,7 +74,7 @@ def thinned(
     # A neighbour on each side carries the line to the chart's edge, in a stretch of its own.
     is_beyond = stop <= start or first == len(xs)
     line = _taken(line, slice(0) if is_beyond else slice(max(first - 1, start), stop + 1))
-    steps_over = np.diff(np.searchsorted(every_broken, line.xs)) > 0
+    steps_over = np.isin(line.xs[:-1], line.gaps)
     if stop - first < 1 or len(line.xs) <= points:
         return line._replace(broken=broken, gaps=line.xs[:-1][steps_over])
     starts = stretches(line.xs, points, (xs[first], xs[stop - 1]), log_x)
@@ -129,6 +129,7 @@ def across(lines: Sequence[Line], is_a_group: bool = True) -> Line:
     if not (drawn := [line for line in lines if len(line.xs)]):
         return lines[0]._replace(broken=broken)
     xs = max(drawn, key=lambda line: (np.ptp(line.xs), len(line.xs))).xs
+    gaps = functools.reduce(np.intersect1d, [line.gaps for line in drawn])
     for line in drawn:
         xs = np.concatenate([line.xs[line.xs < xs[0]], xs, line.xs[line.xs > xs[-1]]])
     ys = np.array([_at(xs, line) for line in drawn])
@@ -136,10 +137,10 @@ def across(lines: Sequence[Line], is_a_group: bool = True) -> Line:
         warnings.simplefilter("ignore", RuntimeWarning)  # one line has no deviation
         least = np.nanmin(ys, 0)
         if not is_a_group:
-            return Line(xs, np.nanmedian(ys, 0), least, np.nanmax(ys, 0), broken)
+            return Line(xs, np.nanmedian(ys, 0), least, np.nanmax(ys, 0), broken, gaps=gaps)
         mean = np.nanmean(ys, 0)
         spread = np.nan_to_num(np.nanstd(ys, 0, ddof=1), posinf=0)
-    return Line(xs, mean, mean - spread, mean + spread, broken)
+    return Line(xs, mean, mean - spread, mean + spread, broken, gaps=gaps)
 
 
 def split_at_first_end(line: Line, lines: Sequence[Line]) -> tuple[Line, Line | None]:

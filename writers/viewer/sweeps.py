@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from writers.checks import check_tags
 from writers.masking import mask_text
-from writers.read import configs, labels
+from writers.read import configs, labels, scales
+from writers.read.lines import Line
 from writers.read.sweep import MISSING, Column, QueryError
 from writers.viewer import overview, run_table
 from writers.viewer.overview import Json
@@ -29,8 +32,18 @@ def axes(watch: Watch, question: Json) -> Json:
         figures = [rows[run].figures.get(column) for run in runs]
         values = [each.mean if each and math.isfinite(each.mean) else None for each in figures]
         label, end = f"{column.name}, {column.kind}", standings.directions[column.name]
-        found.append({"id": str(column), "label": label, "values": values, "end": end or ""})
+        found.append({"id": str(column), "label": label, "end": end or "", "exact": values})
+        found[-1]["values"] = _pinned(values)
     return {"runs": [run.name for run in runs], "axes": found, "keys": len(keys)}
+
+
+def _pinned(values: list[float | None]) -> list[float | None]:
+    """A result that would flatten the others is drawn just beyond them."""
+    given = np.array([each for each in values if each is not None], float)
+    line = Line(given, given, None, None, given[:0])
+    is_log = scales.wants_log([line])
+    low, high = scales.usual_range([line], is_log) or (-math.inf, math.inf)
+    return [None if each is None else min(max(each, low), high) for each in values]
 
 
 def _axis(name: str, label: str, values: list[Any]) -> Json:

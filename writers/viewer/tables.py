@@ -13,6 +13,7 @@ from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
 
 _ROWS, _ROWS_WITH_IMAGES, _MAX_CLASSES = 200, 16, 40
+_FEW_CLASSES = 6
 _KEPT_BYTES = 64 << 20
 _NOT_FINITE = {"NaN": (math.inf, 1), "Infinity": (math.inf, 0), "-Infinity": (-math.inf, 0)}
 
@@ -101,6 +102,7 @@ def _matrix(found: Logged) -> Json | None:
     for real, _, count in found.rows:
         totals[real] += count
     shown = [name for name in classes if name in kept]
+    shown.sort(key=lambda name: len(shown) > _FEW_CLASSES and name != "(nothing)")  # in sight
     cells = {(real, predicted): count for real, predicted, count in found.rows}
     return {
         **{"classes": shown, "count": len(classes), "totals": [totals[name] for name in shown]},

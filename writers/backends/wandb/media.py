@@ -6,6 +6,7 @@ import json
 import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -28,8 +29,7 @@ class _Picture(wandb.Image):
 
     def _initialize_from_path(self, path: str) -> None:
         self._set_file(path, is_tmp=False)
-        self._image = pixels.open_picture(Path(path).read_bytes())
-        self.format = Path(path).suffix[1:]
+        self._image, self.format = pixels.open_picture(Path(path).read_bytes()), "png"
 
 
 class Converter:
@@ -93,7 +93,7 @@ class Converter:
             data, info = cell_image(value)
             path = self._file(data, ".png" if data.startswith(b"\x89PNG") else ".jpg")
             layers = self._classes.overlays(event.name, info)
-            return _Picture(path, caption=info.get("caption") or "", **layers)
+            return wandb.Image(path, caption=info.get("caption") or "", **layers)
 
         table = json.loads(event.data)
         columns = _distinct(table["columns"])
@@ -113,6 +113,9 @@ class Converter:
         if len(rows) > MAX_ROWS:
             self._reduced(event.name, f"the first {MAX_ROWS:,} of {len(rows):,} rows")
         data: list[Any] = [*map(convert, rows[:MAX_ROWS])]
+        if any(isinstance(cell, wandb.Image) for row in data for cell in row):
+            with suppress(TypeError):  # W&B knows a column's layers only if no column is mixed
+                return wandb.Table(columns, data)
         return wandb.Table(columns, data, allow_mixed_types=True)
 
     def _pr_curve(self, event: Media) -> Any:

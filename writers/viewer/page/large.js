@@ -6,7 +6,7 @@ import { checkbox, freeMenu, slider } from "./controls.js";
 import { byline, make, note, refill, rounded } from "./dom.js";
 import { classesOf, layered, layerSwitches, looks, panelsOf, titleOf } from "./picture.js";
 import { fileAddress } from "./server.js";
-import { isImage, orderOf } from "./sheets.js";
+import { cellName, isImage, orderOf } from "./sheets.js";
 
 const MAX_ZOOM = 40;
 const HELP = "← → other images. Wheel, + and - zoom; drag pans; 0 fits. Esc closes.";
@@ -86,7 +86,9 @@ export function largePart(chosen) {
         return isImage(cell) || !cell ? [] : `${columns[column]}: ${text}`;
       });
       const own = panels[at].map(({ item, layers }) => {
-        const frame = port(layered(item, fileAddress(source, view.large[0], item), layers));
+        const frame = port(
+          layered(item, fileAddress(source, view.large[0], item), layers, view.cell),
+        );
         frame.style.aspectRatio = `${item.width} / ${item.height}`;
         const name = make("div", { className: "note" }, titleOf(layers));
         return make("div", { style: `width: ${width}px` }, name, frame);
@@ -109,7 +111,7 @@ export function largePart(chosen) {
     const isAnother = shown?.row !== gallery.row;
     shown = gallery;
     const [truth, predicted] = view.cell;
-    title.textContent = view.large[1] + (truth ? `: ${truth}, taken for ${predicted}` : "");
+    title.textContent = view.large[1] + (truth ? `: ${cellName(truth, predicted)}` : "");
     const shared = gallery.count < gallery.total ? ` that both have, of ${gallery.total}` : "";
     place.textContent = `${gallery.at + 1} of ${gallery.count}${shared}`;
     const [own, other] = gallery.chosen.map(([run, step]) => JSON.stringify([run, String(step)]));
@@ -134,7 +136,7 @@ export function largePart(chosen) {
     for (const each of ports()) each.scrollTo(left ?? 0, top ?? 0);
   }
 
-  const look = () => [looks(), innerWidth, innerHeight];
+  const look = () => [looks(), view.cell, innerWidth, innerHeight];
   /** @type {(text: string, label: string, onclick: () => void) => Node} */
   const button = (text, label, onclick) => make("button", { onclick, "aria-label": label }, text);
   const tools = make(

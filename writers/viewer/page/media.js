@@ -232,7 +232,7 @@ function frameCard(name, kind, chosen) {
     draw,
     clear: plot && (() => Plotly.purge(plot)),
   });
-  element.classList.toggle("wide", name.endsWith("/worst_images"));
+  element.classList.toggle("wide", /^errors.*\/(classes|worst_images)$/.test(name));
   return element;
 }
 

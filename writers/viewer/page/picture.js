@@ -4,7 +4,7 @@ import { change, setting, view } from "./address.js";
 import { make, swatch } from "./dom.js";
 
 const MAX_BOXES = 500; // the best are drawn, until it is opened large
-const CROWDED = 12; // of more boxes, only the large ones show their label unasked
+const CROWDED = 4; // of more boxes, only the large ones show their label unasked
 const FILL = 110;
 
 /** The fields of the view that a picture depends on. */
@@ -44,7 +44,7 @@ export function picture(item, address, open, isSmall = false) {
       make(
         "button",
         { className: "opens", onclick: open },
-        layered(item, address, layers, MAX_BOXES),
+        layered(item, address, layers, [], MAX_BOXES),
       ),
     ),
   );
@@ -92,17 +92,20 @@ function passes({ score }) {
  * @param {Item} item
  * @param {string} address
  * @param {Layer[]} layers
+ * @param {string[]} cell a true and a predicted class, whose objects are picked out
  */
-export function layered({ width, height, caption }, address, layers, most = Infinity) {
+export function layered({ width, height, caption }, address, layers, cell, most = Infinity) {
   const alt = caption ?? "A logged image";
   const image = make("img", { src: address, alt, width, height, draggable: false });
   const frame = make("div", { className: "picture" }, image);
   const boxes = [];
   for (const layer of layers) {
-    if (layer.mask) frame.append(masks(layer, width, height));
+    const wanted = cell[Number(layer.name !== "truth")];
+    const regions = layer.regions.filter(({ label }) => !wanted || label === wanted);
+    if (layer.mask) frame.append(masks({ ...layer, regions }, width, height));
     const own = layer.boxes.filter(passes).toSorted((a, b) => (b.score ?? 0) - (a.score ?? 0));
     const isDashed = layers.length > 1 && own.every((each) => each.score === null);
-    boxes.push(...own.slice(0, most).map((each) => ({ ...each, isDashed })));
+    boxes.push(...own.slice(0, most).map((each) => ({ ...each, isDashed, wanted })));
   }
   /** @type {(each: Box) => number} */
   const area = ({ corners: [x0, y0, x1, y1] }) => Math.abs((x1 - x0) * (y1 - y0));
@@ -115,14 +118,17 @@ export function layered({ width, height, caption }, address, layers, most = Infi
 }
 
 /**
- * @param {Box & { isDashed: boolean }} given
+ * @param {Box & { isDashed: boolean, wanted?: string }} given
  * @param {number} width
  * @param {number} height
  */
-function box({ corners: [x0, y0, x1, y1], label, score, colour, note, isDashed }, width, height) {
+function box(given, width, height) {
+  const { corners, label, score, colour, note, isDashed, wanted } = given;
+  const [x0, y0, x1, y1] = corners;
   const text = [`${label} ${score?.toFixed(2) ?? ""}`.trim(), note].filter(Boolean).join(": ");
   const element = make("div", { className: "box", title: text }, text && make("span", {}, text));
   const [left, top] = [Math.min(x0, x1) / width, Math.min(y0, y1) / height];
+  if (wanted) element.classList.add(label === wanted ? "meant" : "aside");
   element.classList.toggle("dashed", isDashed);
   element.classList.toggle("wrong", Boolean(note) && note !== "crowd" && note !== "ignored");
   element.classList.toggle("high", top < 0.08);

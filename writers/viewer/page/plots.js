@@ -101,7 +101,7 @@ export function drawChart(element, chart, given) {
   const ys = traces.flatMap(({ ys, low, high }) => [...ys, ...(low ?? []), ...(high ?? [])]);
   const places = [...new Set(xs)];
   const areFew = !chart.span && !chart.logX && places.length <= 3;
-  const ticks = areFew ? { tickvals: places, ticktext: places.map(rounded) } : { tickmode: "auto" };
+  const ticks = areFew ? { tickvals: places, ticktext: places.map(rounded) } : {};
   if (traces.every((trace) => trace.xs.length <= 1))
     for (const [at, each] of lines.entries()) {
       const textposition = at % 2 ? "middle left" : "middle right";

@@ -37,7 +37,7 @@ export function runsPart() {
   const bar = make(
     "div",
     { className: "bar" },
-    textBox("where", "Filter runs", "Filter runs: a name, seed<3, status=running"),
+    textBox("where", "Filter runs", "Filter: a name, seed<3, status=running"),
     grouping,
     textBox("metrics", "More columns", "More columns: val/*"),
     best,
@@ -79,6 +79,7 @@ export function runsPart() {
       earlier.hidden = !overview.earlier;
       earlierCount.textContent = String(overview.earlier);
       reset.disabled = !view.picked && !view.dropped.length && !view.only.length;
+      table.style.minHeight = view.only.length ? `${table.offsetHeight}px` : ""; // for a second drag
       refill(mistake, overview.mistake, () => [overview.mistake]);
       refill(notes, overview.table, () => verdict(overview.table));
       refill(table, [overview.table, overview.legend, overview.remarks], () => [

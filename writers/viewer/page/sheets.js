@@ -2,7 +2,7 @@
 
 import { change, lookUp, storing, view } from "./address.js";
 import { card } from "./card.js";
-import { make, note, pager, refill, rounded } from "./dom.js";
+import { make, note, pager, refill, rounded, telling } from "./dom.js";
 import { layerSwitches, looks, picture } from "./picture.js";
 import { fileAddress } from "./server.js";
 import { header } from "./tables.js";
@@ -13,6 +13,10 @@ const MAX_LEVEL_NAMES = 6; // of more classes, the columns' names stand upright
 
 /** @type {(cell: Cell | Item) => cell is Item} */
 export const isImage = (cell) => typeof cell === "object" && cell !== null;
+
+/** @type {(truth: string, predicted: string) => string} */
+export const cellName = (truth, predicted) =>
+  truth === predicted ? `${truth}, right` : `${truth}, taken for ${predicted}`;
 
 /** @param {string} name */
 export function orderOf(name) {
@@ -105,12 +109,13 @@ function rows({ source, columns, rows }, opening) {
  * @param {Opening} opening
  */
 function matrix({ classes, cells, totals, count, images, shown }, opening) {
+  const briefs = telling(classes, 18);
   const body = classes.map((truth, row) => {
     const own = classes.map((predicted, column) => {
       const number = cells[row][column];
       if (!number) return make("td");
       const share = number / totals[row];
-      const title = `${truth}, taken for ${predicted}: ${number}, ${(100 * share).toFixed(1)}% of its row`;
+      const title = `${cellName(truth, predicted)}: ${number}, ${(100 * share).toFixed(1)}% of its row`;
       const large = opening(images, -1);
       const onclick = () => change({ large, cell: [truth, predicted] });
       const text = new Intl.NumberFormat("en", { notation: "compact" }).format(number);
@@ -123,9 +128,11 @@ function matrix({ classes, cells, totals, count, images, shown }, opening) {
         make("button", { title, onclick, style, disabled, "aria-label": title }, text),
       );
     });
-    return make("tr", {}, make("th", { scope: "row" }, truth), ...own);
+    return make("tr", {}, make("th", { scope: "row", title: truth }, briefs[row]), ...own);
   });
-  const names = classes.map((name) => make("th", { scope: "col" }, make("span", {}, name)));
+  const names = classes.map((title, at) =>
+    make("th", { scope: "col", title }, make("span", {}, briefs[at])),
+  );
   const corner = make("th", { className: "note" }, "truth ↓ prediction →");
   const table = make(
     "table",

@@ -10,7 +10,7 @@ import { choice } from "./runs.js";
 
 const HELP =
   "Drag over points to keep only those runs in the table, and again to narrow that. A double " +
-  "click brings all back. Darker is better.";
+  "click brings all back. Blue is best, and red has no result. ◆ is further out than it is drawn.";
 const LOG_RATIO = 50; // numbers that span this much get a log scale
 const MAX_TICKS = 8;
 
@@ -71,7 +71,8 @@ export function sweepPart() {
     ]);
     for (const each of isNew ? /** @type {any[]} */ ([points, lines]) : []) {
       each.on("plotly_selected", select);
-      each.on("plotly_doubleclick", () => change({ only: [] }));
+      for (const event of ["plotly_doubleclick", "plotly_deselect"])
+        each.on(event, () => change({ only: [] }));
     }
   }
 
@@ -113,23 +114,28 @@ function placing(axis) {
   return (/** @type {number} */ value) => (high > low ? (scaled(value) - low) / (high - low) : 0.5);
 }
 
-/** @type {(axis: Axis, value: number | null) => string} */
-const textOf = ({ texts }, value) =>
-  value === null ? "-" : plain(texts?.[value] ?? rounded(value));
+/** @type {(axis: Axis, row: number) => string} */
+function textOf({ values, texts, exact }, row) {
+  const value = (exact ?? values)[row];
+  return value === null ? "none" : (texts?.[value] ?? rounded(value));
+}
+
+/** @type {(axis: Axis, row: number) => boolean} */
+const isPinned = ({ values, exact }, row) => (exact ?? values)[row] !== values[row];
 
 /**
  * By rank, so that one run that diverged doesn't make the others alike. Those left out are faint.
  * @param {Axis} result
  * @param {string[]} runs
  */
-function shades({ values, end }, runs) {
+function shades({ exact: values = [], end }, runs) {
   const sorted = [...new Set(values.filter((value) => value !== null))].sort((a, b) => a - b);
   return values.map((value, at) => {
     if (view.only.length && !view.only.includes(runs[at])) return "rgba(128,128,128,0.18)";
     if (value === null) return "#d62728";
     const share = sorted.indexOf(value) / (sorted.length - 1 || 1);
     const good = end === "min" ? 1 - share : share;
-    return `hsl(${50 + 190 * good}, 70%, ${58 - 18 * good}%)`;
+    return `hsl(${50 + 170 * good}, 75%, ${42 + 12 * good}%)`;
   });
 }
 
@@ -161,12 +167,11 @@ function scatter(element, runs, x, y, colours) {
       ...ticks,
     };
   };
+  const symbol = runs.map((_, at) => (isPinned(x, at) || isPinned(y, at) ? "diamond" : "circle"));
   const trace = {
     ...{ x: x.values, y: y.values, customdata: [...runs.keys()], mode: "markers" },
-    text: runs.map(
-      (run, at) => `${plain(run)}<br>${textOf(x, x.values[at])}, ${textOf(y, y.values[at])}`,
-    ),
-    ...{ hovertemplate: "%{text}<extra></extra>", marker: { color: colours, size: 10 } },
+    text: runs.map((run, at) => `${plain(run)}<br>${plain(`${textOf(x, at)}, ${textOf(y, at)}`)}`),
+    ...{ hovertemplate: "%{text}<extra></extra>", marker: { color: colours, size: 10, symbol } },
   };
   const yaxis = { ...scale(y), title: { text: plain(y.label), standoff: 4 } };
   return plot(element, [trace], x.label, { xaxis: scale(x), yaxis, ...SELECTING });
@@ -181,12 +186,11 @@ function scatter(element, runs, x, y, colours) {
  */
 function parallel(element, runs, axes, colours) {
   const places = axes.map(placing);
+  const room = Math.floor(element.clientWidth / axes.length / 7.5); // letters between two axes
   const traces = runs.map((run, row) => ({
     ...{ x: [...axes.keys()], customdata: axes.map(() => row), mode: "lines+markers" },
     y: axes.map(({ values }, at) => (values[row] === null ? -0.1 : places[at](values[row]))),
-    text: axes.map(
-      (axis) => `${plain(run)}<br>${plain(axis.label)}: ${textOf(axis, axis.values[row])}`,
-    ),
+    text: axes.map((axis) => `${plain(run)}<br>${plain(`${axis.label}: ${textOf(axis, row)}`)}`),
     hovertemplate: "%{text}<extra></extra>",
     ...{ line: { color: colours[row], width: 1.4 }, marker: { color: colours[row], size: 4 } },
   }));
@@ -199,15 +203,18 @@ function parallel(element, runs, axes, colours) {
       if (fits) last = y;
       return fits;
     });
+    const rows = [...named, null]
+      .map((value) => axis.values.indexOf(value))
+      .filter((at) => at >= 0);
     const texts = telling(
-      named.map((value) => axis.texts?.[value] ?? rounded(value)),
-      16,
+      rows.map((row) => textOf(axis, row)),
+      Math.max(room, 8),
     );
     const side =
       x === axes.length - 1 ? { xanchor: "left", xshift: 4 } : { xanchor: "right", xshift: -4 };
-    return named.map((value, at) => ({
+    return rows.map((_, at) => ({
       x,
-      y: places[x](value),
+      y: at < named.length ? places[x](named[at]) : -0.1,
       text: plain(texts[at]),
       showarrow: false,
       ...side,
@@ -215,7 +222,7 @@ function parallel(element, runs, axes, colours) {
   });
   const ticktext = telling(
     axes.map(({ label }) => label),
-    26,
+    Math.max(room + 4, 8),
   ).map(plain);
   const xaxis = {
     tickvals: [...axes.keys()],

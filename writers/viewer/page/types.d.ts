@@ -188,6 +188,7 @@ interface Axis {
   values: (number | null)[]; // places among the texts, if there are such
   texts?: string[];
   end?: string; // of a metric
+  exact?: (number | null)[]; // of a metric, whose outliers are drawn nearer
 }
 
 interface Axes {

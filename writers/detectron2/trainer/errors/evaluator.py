@@ -105,7 +105,8 @@ class ErrorAnalysis(DatasetEvaluator):
             truth, scores = tasks.read_map(record["sem_seg_file_name"]), output["sem_seg"]
             classes = scores.max(0).indices.cpu().numpy()
             count = max(len(scores), len(self._classes(PIXELS)))
-            yield PIXELS, judge_pixels(truth, classes, count, self._ignored), Maps.of(classes)
+            tally = judge_pixels(truth, classes, count, self._ignored)
+            yield PIXELS, tally, Maps.of(classes, self._ignored)
         if "instances" not in output or "annotations" not in record:
             return
         instances, labels = output["instances"], record["annotations"]

@@ -21,17 +21,19 @@ class Maps(NamedTuple):
 
     data: bytes
     size: tuple[int, int]
+    ignored: int
 
     @classmethod
-    def of(cls, classes: np.ndarray) -> "Maps":
+    def of(cls, classes: np.ndarray, ignored: int) -> "Maps":
         size = tasks.shown_size(classes.shape)
-        return cls(zlib.compress(tasks.resampled(classes, size).astype("<u2").tobytes(), 1), size)
+        data = tasks.resampled(classes, size).astype("<u2").tobytes()
+        return cls(zlib.compress(data, 1), size, ignored)
 
     def layers(self, record: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "truth": tasks.resampled(tasks.read_map(record["sem_seg_file_name"]), self.size),
-            "prediction": np.frombuffer(zlib.decompress(self.data), "<u2").reshape(self.size),
-        }
+        truth = tasks.resampled(tasks.read_map(record["sem_seg_file_name"]), self.size)
+        found = np.frombuffer(zlib.decompress(self.data), "<u2").reshape(self.size).astype(int)
+        is_wrong = (truth != found) & (truth != self.ignored)
+        return {"truth": truth, "prediction": found, "wrong": np.where(is_wrong, found, -1)}
 
 
 class Judged(NamedTuple):
