@@ -102,7 +102,8 @@ def _matrix(found: Logged) -> Json | None:
     for real, _, count in found.rows:
         totals[real] += count
     shown = [name for name in classes if name in kept]
-    shown.sort(key=lambda name: len(shown) > _FEW_CLASSES and name != "(nothing)")  # in sight
+    if len(shown) > _FEW_CLASSES:  # so that it is in sight
+        shown.sort(key="(nothing)".__ne__)
     cells = {(real, predicted): count for real, predicted, count in found.rows}
     return {
         **{"classes": shown, "count": len(classes), "totals": [totals[name] for name in shown]},

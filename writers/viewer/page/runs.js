@@ -37,7 +37,7 @@ export function runsPart() {
   const bar = make(
     "div",
     { className: "bar" },
-    textBox("where", "Filter runs", "Filter: a name, seed<3, status=running"),
+    textBox("where", "Filter runs", "Filter: a name, seed<3, tag=best"),
     grouping,
     textBox("metrics", "More columns", "More columns: val/*"),
     best,

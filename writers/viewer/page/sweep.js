@@ -186,7 +186,7 @@ function scatter(element, runs, x, y, colours) {
  */
 function parallel(element, runs, axes, colours) {
   const places = axes.map(placing);
-  const room = Math.floor(element.clientWidth / axes.length / 7.5); // letters between two axes
+  const room = Math.floor(element.clientWidth / axes.length / 10.5); // letters between two axes
   const traces = runs.map((run, row) => ({
     ...{ x: [...axes.keys()], customdata: axes.map(() => row), mode: "lines+markers" },
     y: axes.map(({ values }, at) => (values[row] === null ? -0.1 : places[at](values[row]))),
@@ -222,7 +222,7 @@ function parallel(element, runs, axes, colours) {
   });
   const ticktext = telling(
     axes.map(({ label }) => label),
-    Math.max(room + 4, 8),
+    Math.max(room + 6, 8),
   ).map(plain);
   const xaxis = {
     tickvals: [...axes.keys()],
