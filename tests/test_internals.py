@@ -25,6 +25,7 @@ def test_no_other_module_names_one():
         for name in re.findall(r'(?:get|has)attr\([^,]+, "(_[a-z]\w*)"', path.read_text())
     }
     ours, of_detectron2 = {"_run", "_paths"}, {"_trainer", "_val_metric", "_write_metrics"}
+    of_detectron2 |= {"_dataset_name", "_distributed", "_evaluators", "_metadata"}
     assert found <= ours | of_detectron2
 
 

@@ -215,3 +215,9 @@ def artifact_paths() -> dict[str, Any]:
 
     owner: Any = utils if hasattr(utils, "_artifact_repos_cache") else client.TrackingServiceClient
     return owner._artifact_repos_cache
+
+
+def importing_threads() -> set[int | None]:
+    """The `ident` of each thread that is in the middle of an import."""
+    references = list(sys.modules["_frozen_importlib"]._module_locks.values())
+    return {lock.owner for each in references if (lock := each())}

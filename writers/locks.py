@@ -7,9 +7,14 @@ has left every `Lock`.
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+
+from writers import internals
+
+_IMPORT_S = 10
 
 
 class _MainThread:
@@ -89,9 +94,21 @@ def in_forked_children(reset: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+def _wait_for_our_imports() -> None:
+    """A module that is half imported at a fork stays locked in the child, for good."""
+    end = time.monotonic() + _IMPORT_S
+    while time.monotonic() < end:
+        busy = internals.importing_threads() - {threading.get_ident()}
+        if not any(each.ident in busy for each in threading.enumerate() if is_our_thread(each)):
+            return
+        time.sleep(0.002)
+
+
+def is_our_thread(thread: threading.Thread | None = None) -> bool:
+    """As opposed to one of the user's. By default, of the current one."""
+    return (thread or threading.current_thread()).name.startswith("writers-")
+
+
 in_forked_children(_reset_in_child)
-
-
-def is_our_thread() -> bool:
-    """As opposed to one of the user's."""
-    return threading.current_thread().name.startswith("writers-")
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_our_imports)

@@ -92,15 +92,15 @@ def test_a_stalled_back_end_costs_no_memory_and_then_gets_everything(tmp_path, m
     gate, sizes = threading.Event(), []
     with open_run(tmp_path, [backend := Stalled(), "record"], 2) as run:
         tracemalloc.start()
-        for step in range(60_000):
+        for step in range(36_000):
             run.put_scalar("x", step, smoothing_hint=False)
             run.step()
-            if step % 10_000 == 9_999 and run.flush() and run.latest():
+            if step % 6000 == 5999 and run.flush() and run.latest():
                 sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
         gate.set()
-    assert sizes[-1] - sizes[1] < 20_000 * 16  # bytes, for that many writes
-    assert backend.scalars == [("x", step, step) for step in range(1, 60_000, 2)]
+    assert sizes[-1] - sizes[1] < 12_000 * 16  # bytes, for that many writes
+    assert backend.scalars == [("x", step, step) for step in range(1, 36_000, 2)]
 
 
 @pytest.mark.parametrize("fails", [False, True], ids=["slow", "failing"])

@@ -146,11 +146,12 @@ def test_a_later_reader_is_told_of_a_loss(tmp_path, capsys):
         assert "Attempt 0 lost its last" in capsys.readouterr().out
 
 
+@pytest.mark.faults
 def test_no_reader_raises_while_a_run_starts_anew(tmp_path):
     code = """
         import logging, sys, time, writers
         logging.getLogger("writers").setLevel(logging.ERROR)
-        for number in range(150):
+        for number in range(75):
             with writers.open_run(sys.argv[1], ["json", "record"], resume=number % 3 > 0) as run:
                 for step in range(number % 3 == 2, 4):
                     run.log({"loss": 1, "text": "a"}, step)

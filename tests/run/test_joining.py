@@ -147,6 +147,25 @@ def test_a_forked_worker_joins(tmp_path):
     assert (shown(tmp_path, "val"), len(shown(tmp_path, "loss"))) == ([(1, 1), (2, 2)], 2)
 
 
+IMPORTING = """
+    import os, signal, sys, threading, time, writers.locks
+    sys.path.insert(0, sys.argv[1])
+    threading.Thread(target=__import__, args=["slow"], name="writers-any").start()
+    while "slow" not in sys.modules:
+        time.sleep(0.001)
+    if not os.fork():
+        signal.alarm(5)
+        import slow
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_a_fork_leaves_no_module_half_imported_by_our_threads(tmp_path):
+    (tmp_path / "slow.py").write_text("import time; time.sleep(0.3)")
+    run_code(IMPORTING, tmp_path)
+
+
 def test_a_forked_worker_with_no_record_is_told(tmp_path):
     assert "that goes nowhere" in run_code(FORK, tmp_path, "json")
 

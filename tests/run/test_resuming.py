@@ -215,6 +215,7 @@ CRASH = """
 """
 
 
+@pytest.mark.faults
 def test_scalars_outlive_a_crash_with_no_flush_and_wait_for_no_image(tmp_path):
     run_code(CRASH, tmp_path, status=-signal.SIGABRT)
     assert list(read_run(tmp_path).scalars().step) == list(range(30))
@@ -294,6 +295,7 @@ def test_a_scoring_job_leaves_the_config_and_the_ending_in_wandb_alone(tmp_path)
     assert (resumed.config["lr"], resumed.exit_code) == (3, 0)
 
 
+@pytest.mark.faults
 def test_a_kill_while_a_slow_back_end_ends_the_last_run(tmp_path):
     code = """
         import os, signal, sys, time, writers

@@ -9,8 +9,8 @@ from yacs.config import CfgNode
 from writers.checks import ConfigError, suggest
 from writers.config.parse import Expression, Typed, as_text, as_value, read_word
 
-_BOOLS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLS |= {"false": False, "no": False, "off": False, "0": False}
+BOOLS = {"true": True, "yes": True, "on": True, "1": True}
+BOOLS |= {"false": False, "no": False, "off": False, "0": False}
 
 # A value of the right type for those of our keys whose default is None.
 _TEXT_KEYS = "PROJECT NAME ENTITY ID GROUP JOB_TYPE NOTES MODE DIR RESUME_FROM FORK_FROM"
@@ -86,7 +86,7 @@ def _coerce(value: Any, like: Any, where: str, trusted: bool) -> Any:
     if isinstance(like, list | tuple):
         return _coerce_list(word, like)
     if isinstance(like, bool):
-        if (answer := _BOOLS.get(str(as_text(word)).strip().lower())) is None:
+        if (answer := BOOLS.get(str(as_text(word)).strip().lower())) is None:
             raise ConfigError(f"{where} must be true or false, not {as_text(word)!r}")
         return answer
     if isinstance(like, int | float):

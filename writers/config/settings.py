@@ -23,7 +23,7 @@ from writers.config.forms import (
     turns_wandb_off,
     users_part,
 )
-from writers.config.merge import merge
+from writers.config.merge import BOOLS, merge
 from writers.config.rules import lower_keys, read_rules
 from writers.events.media.image import MAX_BATCH
 from writers.events.names import check_definition
@@ -235,5 +235,6 @@ def _metric(spec: Any) -> dict[str, Any]:
         raise ValueError(f"{fields} has no 'match'; add the glob of names that it is for")
     arguments: dict[str, Any] = {key: fields.get(key) for key in _METRIC_KEYS[1:]}
     arguments["pattern"] = fields["match"]
+    arguments["dashboards"] = BOOLS.get(str(shown := arguments["dashboards"]).lower(), shown)
     check_definition(**arguments)
     return arguments
