@@ -18,6 +18,7 @@ from writers.events.storage import EventStorage, put_content_made
 from writers.files import PathLike, find
 from writers.process import get_rank
 from writers.run.open_run import start_without_console
+from writers.run.run import Run
 
 waiting: dict[str, Content] = {}  # what an evaluation with no storage has made, by name
 
@@ -78,6 +79,7 @@ def keep_evaluation(
     }
     options = {"cfg": cfg, "backends": [*filter(settings.uses, wanted), "record"]}
     with start_without_console(folder, {}, None, options, apart, is_training=False) as run:
+        Run.of(run).expects_a_watch = False
         facts = {"weights": str(weights), "iteration": iteration, "sha256": _checksum(path)}
         run.log(results or {}, iteration or 0)
         run.put_hparams({"evaluated": facts})
