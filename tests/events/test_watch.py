@@ -120,10 +120,13 @@ LOOPS = {  # what a loop does after its n-th step, and the steps at which the no
     "log by epoch": (lambda run, n: n % 2 and run.log({"loss": 1}, n // 2), [0, 0, 1, 1, 2, 2]),
     "nothing": (lambda run, n: None, range(6)),
 }
+SELDOM = "log now and then", "log by epoch", "nothing"  # only the optimiser shows their steps
 
 
 @pytest.mark.libraries
-@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize(
+    "loop", [pytest.param(each, marks=[needs_hooks] * (each in SELDOM)) for each in LOOPS]
+)
 @pytest.mark.parametrize("period", [1, 2])
 def test_the_norms_are_at_the_loops_own_steps(tmp_path, loop, period):
     optimizer = torch.optim.SGD((model := Model()).parameters(), 0.1)
