@@ -85,7 +85,7 @@ def test_all_of_many_boxes_images_and_masks_can_be_reached(page, serve, tmp_path
     expect(crowd.locator(".box span:visible")).to_have_count(0)
     crowd.locator(".opens").click()
     expect(page.locator("dialog .box")).to_have_count(600)
-    for _ in range(4):
+    for _ in range(6):
         page.keyboard.press("+")
     expect(page.locator("dialog .box span").first).to_be_visible()
 
