@@ -2,9 +2,7 @@
 
 import argparse
 
-from writers.checks import check_tags
 from writers.cli.tables import say
-from writers.masking import mask_text
 from writers.read import labels
 from writers.read.find import Finder
 from writers.read.sweep import QueryError, Sweep
@@ -26,12 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     found = Finder(args.runs, nested=False, hidden=True).look()
-    note = args.note and mask_text(args.note)
     try:
-        tags = dict.fromkeys(args.untag, False) | dict.fromkeys(check_tags(args.tag), True)
         for each in Sweep(found).where(args.where or []).runs:
-            if tags or args.note is not None or args.hide is not None:
-                labels.change(*each.labels_place(), tags, notes=note, hidden=args.hide)
+            if args.tag or args.untag or args.note is not None or args.hide is not None:
+                labels.change(*each.labels_place(), args.tag, args.untag, args.note, args.hide)
             tagged, notes, hidden = each.refresh().labels
             parts = [", ".join(tagged) or "no tags", notes, "hidden" * hidden]
             name = each.stored.given if each.stored.given.is_file() else each.name

@@ -4,9 +4,11 @@ What the run was given comes first, and the user's changes lie over that, in a f
 """
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from writers.checks import check_tags
 from writers.files import replacing
 from writers.masking import mask_text
 from writers.notices import logger
@@ -42,8 +44,17 @@ def read(path: Path, key: str, given: Labels) -> Labels:
     return Labels(tuple(tag for tag in tags if tags[tag]), mask_text(str(notes)), bool(hidden))
 
 
-def change(path: Path, key: str, tags: dict[str, bool], **others: object) -> None:
-    """`tags` says of each whether the run has it. `others` that are None stay as they are."""
+def change(
+    path: Path,
+    key: str,
+    tag: Iterable[str],
+    untag: Iterable[str],
+    notes: str | None,
+    hidden: bool | None,
+) -> None:
+    """What is None stays as it is."""
+    tags = dict.fromkeys(untag, False) | dict.fromkeys(check_tags(tag), True)
+    others = {"notes": notes and mask_text(notes), "hidden": hidden}
     every = _changes(path)
     own = every.setdefault(key, {"tags": {}})
     own["tags"] |= tags

@@ -24,7 +24,8 @@ def gallery(watch: Watch, question: Json) -> Json:
     keys, total = _keys(own, other), len(order)
     partners = {key: row for row, key in enumerate(keys[-1]) if other.images(row)}
     pairs = [(row, partners[keys[0][row]]) for row in order if keys[0][row] in partners]
-    measures = [c for c in _numeric(own) if c in _numeric(other)] if own is not other else []
+    shared = [] if own is other else _numeric(other)
+    measures = [c for c in _numeric(own) if c in shared]
     if (by := question["by"]) in measures:
         ours, theirs = (each.columns.index(by) for each in (own, other))
         sign = -1 if question["isHigherFirst"] else 1

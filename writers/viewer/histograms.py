@@ -31,7 +31,9 @@ def heat(watch: Watch, question: Json) -> Json:
             continue
         cell |= {"steps": steps, "marks": marks}
         shown.append((cell, found))
-        usual += [e for e, is_odd in zip(found, is_spike, strict=True) if any(e.counts) > is_odd]
+        usual += [
+            e for e, is_odd in zip(found, is_spike, strict=True) if any(e.counts) and not is_odd
+        ]
     span = histograms.span_of(usual) if usual else (0, 0)
     every = [step for cell, _ in shown for step in cell["steps"]]
     for cell, found in shown:

@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,16 +69,21 @@ def frame(watch: Watch, question: Json) -> Json:
     cells = []
     for run, events in own:
         places = places_up_to(events, step)
-        pages = max(len(places) - 1, 0) // _MAX_AT_A_STEP
-        first = min(max(question.get("page", 0), 0), pages) * _MAX_AT_A_STEP
+        shown, paging = page_of(places, _MAX_AT_A_STEP, question.get("page", 0))
         items = [
             _item(events[place]) | {"place": place, "version": events[place].wall_time.hex()}
-            for place in places[first : first + _MAX_AT_A_STEP]
+            for place in shown
         ]
         at = events[places[0]].step if places else None
-        cells.append({"run": run.name, "step": at, "items": items, "count": len(places)})
-        cells[-1] |= {"first": first, "pages": pages + 1}
+        cells.append({"run": run.name, "step": at, "items": items, **paging})
     return {"steps": steps, "step": step, "cells": cells}
+
+
+def page_of(places: Sequence[int], size: int, page: int) -> tuple[Sequence[int], Json]:
+    """The nearest page that there is, and where that stands."""
+    last = max(len(places) - 1, 0) // size
+    first = min(max(page, 0), last) * size
+    return places[first : first + size], {"count": len(places), "first": first, "pages": last + 1}
 
 
 def places_up_to(events: list[Media], step: int | None) -> range:

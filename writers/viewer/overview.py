@@ -171,15 +171,18 @@ def _arranged(*series_and_runs: Any) -> tuple[list[str], Arranged]:
     series = sweep.series
     first = [*dict.fromkeys([*sweep.headlines(), *names.headlines(series)])][:_MAX_HEADLINE_CHARTS]
     first = [name for name in first if not series[name].family]
-    return first, names.arrange(series, [n for n in names.pick(series, ["*"]) if n not in first])
+    rest = [name for name in names.pick(series, ["*"]) if name not in first]
+    singles, families = names.arrange(series, rest)
+    stand_ins = {twin: name for name in [*singles, *first] if (twin := twin_of(name, sweep))}
+    first = list(dict.fromkeys(stand_ins.get(name, name) for name in first))
+    singles = [name for name in singles if name not in stand_ins and name not in first]
+    return first, Arranged(singles, families)
 
 
 def _sections(sweep: Sweep) -> list[Json]:
     first, (singles, families) = _arranged(*[run.series for run in sweep.runs], *sweep.runs)
-    stand_ins = {twin: name for name in [*singles, *first] if (twin := twin_of(name, sweep))}
-    first = list(dict.fromkeys(stand_ins.get(name, name) for name in first))
     parts: dict[str, list[str]] = {}
-    for name in (name for name in singles if name not in stand_ins and name not in first):
+    for name in singles:
         prefix, slash, _ = name.partition("/")
         rank = names.rank(sweep.series[name])
         other = "Evaluation" if rank <= Rank.OTHER_EVALUATION else _SECTIONS.get(rank, "Other")

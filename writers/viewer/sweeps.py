@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from writers.checks import check_tags
-from writers.masking import mask_text
 from writers.read import configs, labels, scales
 from writers.read.lines import Line
 from writers.read.sweep import MISSING, Column, QueryError
@@ -59,12 +57,10 @@ def _axis(name: str, label: str, values: list[Any]) -> Json:
 
 def label(watch: Watch, question: Json) -> Json:
     """As `writers label` does. This is all that the page can change in a run's folder."""
-    note, hidden = question.get("notes"), question.get("hidden")
+    tags = question.get("tag", ()), question.get("untag", ())
     try:
-        tags = dict.fromkeys(question.get("untag", ()), False)
-        tags |= dict.fromkeys(check_tags(question.get("tag", [])), True)
         for run in [watch.run(name) for name in question["runs"]]:
-            labels.change(*run.labels_place(), tags, notes=note and mask_text(note), hidden=hidden)
+            labels.change(*run.labels_place(), *tags, question.get("notes"), question.get("hidden"))
     except (OSError, ValueError) as error:
         raise QueryError(f"The labels can't be changed: {error}") from None
     finally:

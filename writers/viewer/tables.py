@@ -65,12 +65,12 @@ def table(watch: Watch, question: Json) -> Json:
     found = open_table(watch.run(question["run"]), question["name"], question["place"])
     order = sorted_rows(found, question["sort"], question["isFalling"])
     size = _ROWS_WITH_IMAGES if any(map(found.images, order)) else _ROWS
-    pages = max(len(order) - 1, 0) // size
-    first = min(max(question["page"], 0), pages) * size
+    shown, paging = media.page_of(order, size, question["page"])
     return {
         **{"source": found.source, "columns": found.columns, "caption": found.info.get("caption")},
-        **{"count": len(order), "first": first, "pages": pages + 1, "matrix": _matrix(found)},
-        "rows": [found.shown(row) for row in order[first : first + size]],
+        **paging,
+        "matrix": _matrix(found),
+        "rows": [*map(found.shown, shown)],
     }
 
 
