@@ -74,6 +74,8 @@ export function change(part) {
     if (fields !== last.fields || now > last.time + ONE_CHANGE_MS || !GLIDING.test(fields)) {
       write();
       history.pushState(null, "");
+      Object.assign(view, part);
+      write(); // or else a quick Back would find the same address, and undo nothing
     }
     last = { fields, time: now };
   }
