@@ -45,6 +45,7 @@ def test_curves_errors_a_sweep_and_labels(firefox, serve, tmp_path):
     find("[aria-label='Save AP'] :last-child").click()
     eventually(lambda: (file := tmp_path / "AP.csv").exists() and file.read_text().count("\n"), 4)
     find("nav [value=media]").click()
+    shows(".matrix", "e.rows.length", [3, 3])  # either run's may come first
     find("[aria-label^='cat, taken for dog']").click()
     shows("dialog figcaption", "e.textContent", ["name: y · errors: 3"])
     ActionChains(firefox).send_keys(Keys.RIGHT).perform()

@@ -18,6 +18,7 @@ def test_a_cell_opens_its_images_which_zoom_and_stand_beside_another_runs(page, 
     analysed(tmp_path / "b", {"x": 8, "y": 0, "z": 3})
     page.goto(serve(tmp_path) + "#tab=media")
     large = page.get_by_role("dialog")
+    expect(page.locator(".matrix")).to_have_count(2)  # either run's may come first
     expect(page.get_by_label("dog, taken for cat").first).to_be_disabled()
     page.get_by_label("cat, taken for dog").first.click()
     expect(large.locator("figcaption")).to_have_text("name: y · errors: 3")
@@ -33,7 +34,7 @@ def test_a_cell_opens_its_images_which_zoom_and_stand_beside_another_runs(page, 
     large.get_by_label("Against").select_option(label="a, step 0")
     expect(large.locator("figcaption")).to_have_text(["name: x · errors: 1", "name: x · errors: 9"])
     large.get_by_role("button", name="Close").click()
-    card(page, "errors/bbox/worst_images").locator(".opens").first.click()
+    card(page, "errors/bbox/worst_images").locator(".cell").first.locator(".opens").first.click()
     large.get_by_label("Against").select_option(label="b, step 0")
     expect(large).to_contain_text("of 3 that both have, of 4")
     for order, names in [("-errors", "xzy"), ("+errors", "yzx")]:
