@@ -66,8 +66,16 @@ def test_back_undoes_each_change_and_the_run_tab_follows_the_ticks(page, serve, 
     page.get_by_label("All runs").click()
     page.get_by_label("lr0.1-s1").click()
     expect(page.locator("h2")).to_contain_text("lr0.1-s1")
-    page.evaluate("document.querySelector('nav [value=media]').click(), history.back()")
-    expect(page.locator("nav [aria-current]")).to_have_text("Run")
+    for busy_ms in (0, 40, 100):  # the page may be drawing when Back is pressed
+        page.evaluate(
+            """ms => {
+                document.querySelector('nav [value=media]').click();
+                history.back();
+                for (const end = performance.now() + ms; performance.now() < end; );
+            }""",
+            busy_ms,
+        )
+        expect(page.locator("nav [aria-current]")).to_have_text("Run")
     page.goto(serve(six) + "#tab=run&where=seed=9")
     expect(page.get_by_text("No runs.")).to_have_count(2)
     expect(page.locator("body")).not_to_contain_text("KeyError")

@@ -137,10 +137,12 @@ function write() {
   const pairs = Object.entries(view)
     .filter(([key, value]) => value !== DEFAULTS[/** @type {keyof View} */ (key)])
     .flatMap(([key, value]) => [value].flat().map((each) => [key, String(each)]));
-  history.replaceState(null, "", `#${new URLSearchParams(pairs)}`);
+  const hash = String(new URLSearchParams(pairs));
+  // Writing the address cancels a Back that is under way.
+  if (hash !== location.hash.slice(1)) history.replaceState(null, "", `#${hash}`);
 }
 
-addEventListener("hashchange", () => {
+addEventListener("popstate", () => {
   last.fields = "";
   apply(read());
 });
