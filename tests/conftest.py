@@ -26,6 +26,7 @@ def _no_network(tmp_path_factory):
     for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         os.environ[f"WANDB_{name}"] = str(home)
     os.environ.update(WANDB_CONSOLE="off", NETRC=str(home / "netrc"), OMP_NUM_THREADS="1")
+    os.environ["WRITERS_CACHE"] = str(home / "writers")
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the library anew
 

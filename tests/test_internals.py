@@ -33,13 +33,6 @@ def test_python():
     child = multiprocessing.get_context("spawn").Process(daemon=True)
     assert internals.is_starting_a_daemon()
     del child
-    code = """
-        import threading
-        from writers import internals
-        internals.before_threads_are_joined((done := threading.Event()).set)
-        threading.Thread(target=lambda: print(done.wait(30))).start()
-    """
-    assert run_code(code).strip() == "True"
 
 
 def test_torchs_store():

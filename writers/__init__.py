@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from writers import engine as engine
     from writers import frontends as frontends
     from writers.adapters.patching import patch
+    from writers.bucket.opening import local_folder
     from writers.config import add_writers_config, build_writers, get_cfg, setup_wandb
     from writers.delivery.backend import Backend
     from writers.detectron2.printer import CommonMetricPrinter
@@ -52,6 +53,7 @@ __all__ = [
     "get_cfg",
     "get_event_storage",
     "has_event_storage",
+    "local_folder",
     "open_run",
     "patch",
     "read_run",
@@ -64,6 +66,7 @@ __all__ = [
 # Each is imported at its first use, so that a program loads only what it needs.
 _MODULES = {
     "adapters.patching": "patch",
+    "bucket.opening": "local_folder",
     "viewer.notebook": "view",
     "read.api": "read_run read_runs",
     "detectron2.printer": "CommonMetricPrinter",

@@ -11,7 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from writers.hollow import HollowFile
+from writers.masking import mask_text
 from writers.notices import describe, logger
+from writers.urls import as_url
 
 PathLike = str | os.PathLike[str]
 
@@ -263,14 +266,10 @@ def revise(path: Path, edits: Iterable[Edit], aside: Path, start: int = 0) -> No
                 removals.write(removed)
 
 
-def is_url(path: object) -> bool:
-    return isinstance(path, str) and "://" in path
-
-
 def writable_folder(path: PathLike) -> Path:
     """Make the folder, so that a bad path fails before training does."""
-    if is_url(path):
-        raise ValueError(f"{path} must be a local folder; only JSON and TensorBoard take a URL")
+    if as_url(path):
+        raise ValueError(f"{mask_text(str(path))} must be a local folder")
     folder = Path(path).expanduser().absolute()
     if_possible(lambda: folder.mkdir(parents=True, exist_ok=True))
     if os.path.isdir(folder) and not os.access(folder, os.W_OK | os.X_OK):
@@ -280,6 +279,8 @@ def writable_folder(path: PathLike) -> Path:
 
 def fingerprint(file: IO[bytes], end: int) -> int:
     """Of a file up to `end`, by its last bytes there. It tells whether it has been rewritten."""
+    if isinstance(file, HollowFile):
+        return file.identity
     start = file.seek(max(end - _FINGERPRINT_BYTES, 0))
     return zlib.crc32(file.read(end - start))
 

@@ -9,15 +9,14 @@ These have to stand where they are used, and that test has them too: `_get_file_
 # ruff: noqa: SLF001
 
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 
-def before_threads_are_joined(handler: Callable[[], None]) -> None:
-    """Run it at exit, while thread pools still take work."""
-    threading._register_atexit(handler)  # type: ignore[attr-defined]
+def handled_prefixes(paths: Any) -> list[str]:
+    """Those for which an iopath `PathManager` has a handler."""
+    return list(paths._path_handlers)
 
 
 def is_starting_a_daemon() -> bool:

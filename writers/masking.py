@@ -36,7 +36,7 @@ _IN_A_LOGIN = re.compile(r"""(?<=login\(key=["'])[^"'\n]+|(?<=wandb login )\w{20
 _IN_A_URL = re.compile(r"(?<=://)[^/\s\"']+(?=@)|(?<=[?&]key=)[^\s\"'&]+|(?<=[?&]sig=)[^\s\"'&]+")
 _SELF_EVIDENT = re.compile(
     r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|wandb_v1_|xox[abps]-)(?=[a-z_-]*[A-Z\d]|[a-z]{30})"
-    r"[\w-]{20,}|\bAKIA[A-Z\d]{16}\b|(?<=Signature=)[^\s\"'&]+|(?<=hooks\.slack\.com/)[\w/]+"
+    r"[\w-]{20,}|\bA[KS]IA[A-Z\d]{16}\b|(?<=Signature=)[^\s\"'&]+|(?<=hooks\.slack\.com/)[\w/]+"
     r"|(?:(?<=slack://)|(?<=discord://)|(?<=tgram://)|(?<=/api/webhooks/))[^\s\"',\]]+"
 )
 

@@ -3,8 +3,17 @@
 import logging
 
 from writers.masking import mask_text
+from writers.urls import as_typed
 
 logger = logging.getLogger("writers")
+
+
+def _name_urls(record: logging.LogRecord) -> bool:
+    record.msg = as_typed(record.msg)
+    return True
+
+
+logger.addFilter(_name_urls)
 
 
 class Notices:

@@ -4,16 +4,12 @@ import atexit
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-
-from writers import internals
 
 LAUNCH = "WRITERS_LAUNCH"  # the variable with the folder in which `writers run` is told things
 
 _exit_handlers: set[Callable[[], None]] = set()
-early_exit_handlers: set[Callable[[], None]] = set()
 
 
 _is_alone = ContextVar("writers_is_alone", default=False)
@@ -70,20 +66,3 @@ def run_first_at_exit(*handlers: Callable[[], None]) -> None:
     for handler in list(_exit_handlers):
         atexit.unregister(handler)
         atexit.register(handler)
-
-
-@cache
-def needs_thread_pools_at_exit() -> None:
-    """Have `early_exit_handlers` run while thread pools still take work, as they don't in `atexit`.
-
-    This is for clients, such as s3fs, that can't reach their service without one.
-    """
-    import concurrent.futures.thread  # noqa: F401  Its own handler must be the older one
-
-    with suppress(RuntimeError):  # the exit has begun
-        internals.before_threads_are_joined(_run_early_exit_handlers)
-
-
-def _run_early_exit_handlers() -> None:
-    for handler in list(early_exit_handlers):
-        handler()

@@ -210,3 +210,14 @@ def test_the_config_has_the_rate_that_a_tuner_has_chosen(tmp_path):
     )
     trainer.fit(Tuned(), DATA)
     assert read_run(tmp_path).config["lr"] == trainer.lightning_module.hparams.lr != 0.123
+
+
+def test_a_run_at_a_url(tmp_path, monkeypatch):
+    url = f"file://{tmp_path}/bucket"
+    for attempt, checkpoint in [(1, None), (2, tmp_path / "checkpoints/last.ckpt")]:
+        monkeypatch.setenv("WRITERS_CACHE", str(tmp_path / f"machine{attempt}"))
+        logger = WritersLogger(url, backends=["json"])
+        trainer = make_trainer(tmp_path, logger, max_epochs=attempt)
+        trainer.fit(Model(attempt), DATA, ckpt_path=checkpoint)
+    assert list(read_run(url).scalars("loss").value) == [1] * 5 + [2] * 5
+    assert read_json(tmp_path / "bucket").steps("loss") == list(range(1, 20, 2))

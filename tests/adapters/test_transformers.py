@@ -118,3 +118,14 @@ def test_a_crash_that_the_script_catches_fails_the_run(tmp_path):
         transformers.Trainer(Model(1), args, None, DATA, DATA, callbacks=callbacks).train()
     exits.close_everything()
     assert read_run(tmp_path).status == "failed"
+
+
+def test_a_run_at_a_url(tmp_path, monkeypatch):
+    url, args = f"file://{tmp_path}/bucket", make_arguments(tmp_path / "out")
+    for attempt, checkpoint in [(1, None), (2, str(tmp_path / "out/checkpoint-10"))]:
+        monkeypatch.setenv("WRITERS_CACHE", str(tmp_path / f"machine{attempt}"))
+        callbacks = [WritersCallback(url, backends=["json"])]
+        trainer = transformers.Trainer(Model(attempt), args, None, DATA, DATA, callbacks=callbacks)
+        trainer.train(resume_from_checkpoint=checkpoint)
+    assert list(read_run(url).scalars("train/loss").value) == [1] * 5 + [2] * 5
+    assert read_json(tmp_path / "bucket").steps("train/loss") == list(range(2, 21, 2))

@@ -32,7 +32,7 @@ def test_an_upload_that_fails_is_reported_and_kept(tmp_path, monkeypatch, warnin
     def refuse(*arguments):
         raise OSError("no route")
 
-    monkeypatch.setattr(type(fsspec.filesystem("memory")), "put_file", refuse)
+    monkeypatch.setattr(type(fsspec.filesystem("memory")), "pipe_file", refuse)
     train(tmp_path, f"memory://{tmp_path}", 0, 5)
     report = next(line for line in warnings if line.startswith("JSONWriter did not deliver"))
     assert read_json(report.split("the files in ")[1].split()[0]).steps("val/x") == [4]
@@ -41,5 +41,3 @@ def test_an_upload_that_fails_is_reported_and_kept(tmp_path, monkeypatch, warnin
 def test_urls_that_cannot_work_are_refused_at_once():
     with pytest.raises(ValueError, match="nosuch"):
         JSONWriter("nosuch://bucket/metrics.json")
-    with pytest.raises(ValueError, match="local folder"), open_run("memory://run", ["record"]):
-        pass

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from detectron2.engine import hooks
@@ -46,3 +48,20 @@ def test_a_finished_run_is_extended_and_keeps_its_best_model(tmp_path):
         trainer.train()
     assert read_json(tmp_path).steps("bbox/AP") == [*EVALUATIONS, 50]
     assert torch.load(tmp_path / "model_best.pth")["iteration"] == 9
+
+
+def test_a_run_at_a_url_goes_on_from_an_empty_disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cfg = make_cfg(url := f"file://{tmp_path}/bucket", "WRITERS.BACKENDS", ["json"])
+    cfg.freeze()
+    for machine, crash_at in [("a", 30), ("b", None)]:
+        monkeypatch.setenv("WRITERS_CACHE", machine)
+        trainer = Trainer(cfg)
+        trainer.model.crash_at = crash_at
+        trainer.resume_or_load()
+        with pytest.raises(RuntimeError) if crash_at else nullcontext():
+            trainer.train()
+    assert 0 < trainer.start_iter <= 30 and url == cfg.OUTPUT_DIR
+    assert list(read_run(url).scalars("total_loss").step) == list(range(40))
+    assert read_json(tmp_path / "bucket").steps("bbox/AP") == EVALUATIONS
+    assert (tmp_path / "bucket/model_final.pth").exists() and not (tmp_path / "file:").exists()

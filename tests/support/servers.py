@@ -95,8 +95,16 @@ class TensorBoard:
 @contextmanager
 def serving(module, *arguments, cwd=None):
     """Run a server that takes --host and --port, and yield its port."""
+    command = [sys.executable, "-m", module, *arguments, "--host", "127.0.0.1", "--port"]
+    with listening(command, cwd) as port:
+        yield port
+
+
+@contextmanager
+def listening(command, cwd=None):
+    """The port is added to the command."""
     port = free_port()
-    command = [sys.executable, "-m", module, *arguments, "--host", "127.0.0.1", "--port", str(port)]
+    command = [*command, str(port)]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with tempfile.NamedTemporaryFile("w+") as log:
         options = {"stdout": log, "stderr": log, "start_new_session": True}
@@ -121,6 +129,7 @@ class _Forwarder(BaseHTTPRequestHandler):
     def forward(self):
         body, proxy = self.rfile.read(int(self.headers["Content-Length"] or 0)), self.server
         fault = proxy.fault(self.command, self.path) if callable(proxy.fault) else proxy.fault
+        fault = 403 if proxy.expired in self.headers.get("Authorization", "") else fault
         self.close_connection = True
         if fault in ("hang up", "hang"):
             wait_until(lambda: proxy.fault != "hang")
@@ -131,11 +140,15 @@ class _Forwarder(BaseHTTPRequestHandler):
             proxy.faults_dealt += 1
         else:
             proxy.bytes_sent += len(body)
+            proxy.requests.append((self.command, self.path))
             upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream)
             asked = {key: value for key, value in self.headers.items() if key != "Expect"}
             upstream.request(self.command, self.path, body, asked)
             response = upstream.getresponse()
             status, headers, reply = response.status, response.getheaders(), response.read()
+            proxy.bytes_received += len(reply)
+            if proxy.loses_an_answer(self.command, self.path):
+                return
         self.send_response_only(status)
         for key, value in headers:
             if key.lower() not in ("connection", "transfer-encoding"):
@@ -150,10 +163,15 @@ class _Forwarder(BaseHTTPRequestHandler):
 class Proxy(ThreadingHTTPServer):
     """`fault` is an HTTP status, "hang up", "hang", or a function of the method and the path."""
 
+    request_queue_size = 128
+
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
         self.fault, self.faults_dealt, self.bytes_sent = None, 0, 0
+        self.requests, self.bytes_received = [], 0
+        self.expired = "no key"
+        self.loses_an_answer = lambda method, path: False
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *exc_info):

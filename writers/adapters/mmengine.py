@@ -1,7 +1,6 @@
 """A visualisation back end for mmengine."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from mmengine.registry import VISBACKENDS
@@ -12,6 +11,7 @@ from writers.files import PathLike
 from writers.run.open_run import check_options, start_without_console
 from writers.run.run import Run
 from writers.run.storage import RunStorage, go_to
+from writers.urls import local_path
 
 _TIMINGS = ("time", "data_time")
 
@@ -62,7 +62,7 @@ class WritersVisBackend(BaseVisBackend):
             return self._storage.put_hparams(values)
         self._options = {"cfg": values} | self._options
         if work_dir := values.get("work_dir"):
-            self._folder = self._folder or Path(work_dir, "writers")
+            self._folder = self._folder or local_path(work_dir) / "writers"
 
     def add_image(self, name: str, image: Any, step: int = 0, **_: Any) -> None:
         """Log an HWC image in RGB."""

@@ -118,6 +118,7 @@ def _detectron2(engine: Any) -> None:
     _ours("patches").leaves_folders_to_trainers = True
 
     def default_setup(original: Any, cfg: Any, args: Any) -> None:
+        _ours("config.folders").localise(cfg, bool(getattr(args, "resume", False)))
         state["cfg"] = cfg
         original(cfg, args)
 

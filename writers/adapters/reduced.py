@@ -8,6 +8,7 @@ from typing import Any
 
 from writers.backends import json
 from writers.backends.tensorboard import backend as tensorboard
+from writers.bucket.opening import restored
 from writers.config.forms import as_mapping
 from writers.events.chunk import Chunk
 from writers.events.entries import to_number
@@ -47,7 +48,7 @@ class TrainersRun:
     def open(self) -> RunStorage:
         """For a put at any time."""
         if self.run is None:
-            folder = Path(self.folder).expanduser()
+            folder = restored(self.folder)
             if patiently(lambda: has_logs(folder)):
                 last = patiently(lambda: open_source(folder).last_iteration())
                 start = max(last or 0, 0) + 1
@@ -62,7 +63,7 @@ class TrainersRun:
     def follow_steps(self, step: int | None) -> int:
         """For a loop of the user's own, of which only the steps are known."""
         if self.run is None:
-            self._is_new = not patiently(lambda: has_logs(Path(self.folder).expanduser()))
+            self._is_new = not patiently(lambda: has_logs(restored(self.folder)))
             self._start(resume=True).flush_before_saves()
             self.follows_steps = True
         return go_to(self._storage(), step)

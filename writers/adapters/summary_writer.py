@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,16 +20,18 @@ from writers import patches
 from writers.adapters import like_torch
 from writers.adapters.base import arrange, check_wall_time, close_figures
 from writers.backends.wandb.session import syncs_tensorboard
+from writers.bucket.opening import is_owned, restored
+from writers.bucket.turns import Taken
 from writers.config.forms import as_mapping
 from writers.events.buffer import Place, placed
 from writers.events.media import computed
 from writers.events.media.pixels import height_and_width
 from writers.events.snapshots import MAX_EVENT_MB, is_tensor, numeric, size_of
 from writers.events.storage import check_step, pin, put_at_its_place, put_content, show_as_it_is
-from writers.files import PathLike, is_url, writable_folder
+from writers.files import PathLike, writable_folder
 from writers.locks import Lock, in_forked_children
 from writers.masking import mask_config
-from writers.process import acting_alone, get_rank
+from writers.process import acting_alone, get_rank, get_world_size
 from writers.read.sources import open_source
 from writers.read.sources.tensorboard import hparams_in
 from writers.record import launched
@@ -44,6 +45,7 @@ from writers.run.open_run import start_without_console
 from writers.run.run import Run
 from writers.run.start import has_logs
 from writers.run.storage import RunStorage, closes_by_itself, go_to, open_in
+from writers.urls import local_path, url_of
 
 _RANK_0_WAIT_S, _JOIN_S = 2, 10
 _FLUSH_TIMEOUT_S = 60
@@ -90,11 +92,11 @@ class SummaryWriter(tensorboard.SummaryWriter):
         self.purge_step, self.filename_suffix = purge_step, filename_suffix
         self.max_queue, self.flush_secs = max_queue, flush_secs
         self._options = run_options
-        if patches.leaves_folders_to_trainers and not (self._is_another_rank or is_url(self._key)):
+        if patches.leaves_folders_to_trainers and not self._is_another_rank:
             writable_folder(self._key)
         elif not self._is_another_rank:  # those often make one, and never use it
             self._storage()
-        elif not is_url(self._key):
+        elif not url_of(Path(self._key)):
             self._is_rank_0s = _is_taken_soon(writable_folder(self._key))
 
     def _set_up(self, log_dir: PathLike, host: Callable[[], RunStorage] | None = None) -> None:
@@ -102,7 +104,7 @@ class SummaryWriter(tensorboard.SummaryWriter):
         self.default_bins = list(like_torch.tensorflow_bins())
         self._open: RunStorage | None = None
         self._is_guest = host is not None  # in a run that other code has opened, and will close
-        self._key = str(log_dir if is_url(log_dir) else Path(log_dir).expanduser().resolve())
+        self._key = str(local_path(log_dir).resolve())
         self._may_rerun = False  # it was made on an open run, as by a cell that is run again
         self._is_another_rank, self._is_rank_0s = get_rank() != 0, False
 
@@ -403,8 +405,8 @@ class SummaryWriter(tensorboard.SummaryWriter):
         if syncs_tensorboard() and sys.modules["wandb"].run is not None:
             names.append("wandb")
         defaults: dict[str, Any] = {"WRITERS.BACKENDS": names, "WRITERS.WANDB.RULES": []}
-        if is_url(folder):
-            defaults["WRITERS.TENSORBOARD.URL"], folder = folder, tempfile.mkdtemp("-writers")
+        if url_of(restored(folder)) and self._is_another_rank:
+            self._is_rank_0s = _is_taken_soon(Path(folder))
         options = {"purge_step": self.purge_step, "filename_suffix": self.filename_suffix}
         own = {"tensorboard": options | {"like_torch": True}}
         for earlier in [] if self._is_another_rank else _checkpoints_runs:
@@ -479,7 +481,7 @@ def resuming_from(checkpoint: Any) -> Iterator[None]:
 
 def let_go_of(folder: PathLike) -> None:
     """Close the writers on a folder that a trainer is about to take. Their next call joins that."""
-    for writer in list(_users.get(str(Path(folder).expanduser().resolve()), ())):
+    for writer in list(_users.get(str(local_path(folder).resolve()), ())):
         writer.close()
 
 
@@ -497,7 +499,7 @@ def _own_or_join(
     joining = {k: v for k, v in options.items() if k in ("backends", "period", "cfg")}
     resuming, deadline = {"resume": "join" not in options} | options, time.monotonic() + _JOIN_S
     while True:
-        with suppress(FolderInUse):
+        with suppress(FolderInUse, *[Taken] * ("WORLD_SIZE" in os.environ or get_world_size() > 1)):
             if not joins:
                 return start_without_console(folder, defaults, None, resuming, own)
         try:
@@ -518,9 +520,9 @@ def _is_for_an_evaluation(folder: Path) -> bool:
 def _is_taken_soon(folder: Path) -> bool:
     """If the folder is rank 0's too, that must be the one to own it."""
     deadline = time.monotonic() + _RANK_0_WAIT_S
-    while not is_held(folder) and time.monotonic() < deadline:
+    while not (is_taken := is_held(folder) or is_owned(folder)) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return is_held(folder)
+    return is_taken
 
 
 def _cells(row: Any) -> str:

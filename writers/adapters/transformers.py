@@ -8,8 +8,10 @@ from transformers import TrainerCallback
 from transformers.integrations import INTEGRATION_TO_CALLBACK
 
 from writers.adapters.reduced import TrainersRun
+from writers.bucket.opening import restored
 from writers.files import PathLike
 from writers.record.layout import has_our_run
+from writers.urls import local_path
 
 
 class WritersCallback(TrainerCallback):
@@ -95,7 +97,7 @@ class WritersCallback(TrainerCallback):
             run.is_in_mid_work = value
 
     def _root(self, args: Any) -> Path:
-        folder = Path(self._folder or args.output_dir)
+        folder = local_path(self._folder or args.output_dir)
         is_hidden = not self._folder and args.push_to_hub and not has_our_run(folder)
         return folder / "_logs" if is_hidden else folder
 
@@ -117,7 +119,7 @@ def _trial(root: Path, state: Any) -> str:
     def name(number: int) -> str:
         return f"{named or 'run'}-{number}" if number or not named else named
 
-    free = next(number for number in count() if not has_our_run(root / name(number)))
+    free = next(number for number in count() if not has_our_run(restored(root / name(number))))
     return name(max(free - bool(state.global_step), 0))
 
 

@@ -6,6 +6,7 @@ know, that is noted in a hidden file beside it, so that the lines stay detectron
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from writers.backends.lines import as_lines
-from writers.backends.remote import Store, Uploading
+from writers.backends.remote import AtUrl
 from writers.delivery.backend import Backend
 from writers.delivery.batch import Batch, Point, Row
 from writers.files import (
@@ -24,7 +25,6 @@ from writers.files import (
     finish_replacing,
     goes_on_from,
     if_possible,
-    is_url,
     revise,
     writable_folder,
 )
@@ -39,18 +39,19 @@ from writers.read.sources.metrics_file import (
     step_of,
 )
 from writers.record.layout import has_our_run
+from writers.urls import as_url
 
 _encode = json.JSONEncoder(sort_keys=True, allow_nan=False).encode
 _LINES_THAT_TELL, _TORN_BYTES = 100, 1 << 20
 
 
 def make(json_file: PathLike) -> Backend:
-    if not is_url(json_file):
+    if not (given := as_url(json_file)):
         return JSONBackend(json_file)
-    url, _, name = str(json_file).rpartition("/")
-    names = [path.name for path in _with_side_files(Path(name))]
-    backend = Uploading(Store(url, names), lambda folder: JSONBackend(folder / name), names)
-    backend.location = str(json_file)
+    url, _, name = given.rpartition("/")
+    names = "|".join(re.escape(path.name) for path in _with_side_files(Path(name)))
+    backend = AtUrl(url, names, lambda folder: JSONBackend(folder / name))
+    backend.location = f"{backend.location}/{name}"
     return backend
 
 

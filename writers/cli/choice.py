@@ -8,6 +8,7 @@ from typing import NamedTuple
 from writers.read.find import Finder
 from writers.read.sheets import FORMATS
 from writers.read.sweep import Column, QueryError, Sweep
+from writers.urls import as_url
 
 
 class Choice(NamedTuple):
@@ -41,6 +42,8 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 
 def check_output(path: Path, suffixes: Collection[str]) -> str:
     """Returns its suffix."""
+    if url := as_url(path):
+        raise QueryError(f"{url} must be a local file")
     if path.is_dir():
         raise QueryError(f"{path} is a folder; name a file, such as {path / 'runs'}{min(suffixes)}")
     if (suffix := path.suffix.lower()) not in suffixes:

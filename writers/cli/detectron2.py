@@ -11,6 +11,7 @@ from typing import Any
 from writers.checks import ConfigError
 from writers.cli.jobs import owned_folder, say_where, start_named_wandb, with_overrides
 from writers.config import add_writers_config
+from writers.config.folders import localise, localise_weights
 from writers.config.merge import merge
 from writers.config.parse import read_file
 from writers.config.settings import Settings
@@ -40,6 +41,8 @@ def lazy_config(args: argparse.Namespace) -> Any:
 
     cfg = lazy_job.read_config(args.config_file, args.opts)
     cfg.train.output_dir = os.path.expanduser(Settings(cfg).folder())
+    localise(cfg, args.resume or args.eval_only)
+    localise_weights(cfg.train, "init_checkpoint")
     return cfg
 
 

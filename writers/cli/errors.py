@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from writers.checks import ConfigError
 from writers.record.layout import RecordError
+from writers.urls import as_typed
 
 
 @contextmanager
@@ -13,5 +14,5 @@ def one_line_errors(*others: type[Exception]) -> Iterator[None]:
     try:
         yield
     except (ConfigError, RecordError, *others) as error:  # type: ignore[misc]
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {as_typed(error)}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -13,6 +13,7 @@ from typing import Any
 from writers.backends.wandb.ledger import offline_folders
 from writers.checks import ConfigError
 from writers.config.build import check_all, folder_of
+from writers.config.folders import localise, localise_weights
 from writers.config.merge import merge_words
 from writers.config.settings import Settings
 from writers.config.wandb import name_by_folder, start_wandb
@@ -20,11 +21,14 @@ from writers.masking import mask_command
 from writers.process import get_rank
 from writers.record.layout import has_our_run
 from writers.run.folder import own_folder
+from writers.urls import as_typed
 
 
 def with_overrides(cfg: Any, args: argparse.Namespace) -> Any:
     merge_words(cfg, args.opts)
     cfg.OUTPUT_DIR = os.path.expanduser(Settings(cfg).folder())
+    localise(cfg, args.resume or args.eval_only)
+    localise_weights(cfg.MODEL, "WEIGHTS")
     cfg.freeze()
     return cfg
 
@@ -36,7 +40,9 @@ def owned_folder(settings: Settings, resuming: bool) -> Iterator[None]:
         try:
             stack.enter_context(own_folder(folder_of(settings, (), _our_log), resuming))
         except (OSError, ValueError) as error:
-            raise ConfigError(f"OUTPUT_DIR {settings.folder()!r} can't be used: {error}") from None
+            raise ConfigError(
+                f"OUTPUT_DIR {as_typed(settings.folder())!r} can't be used: {error}"
+            ) from None
         yield
 
 
@@ -57,7 +63,7 @@ def start_named_wandb(settings: Settings, args: argparse.Namespace) -> None:
 def say_where(settings: Settings) -> None:
     if get_rank() != 0:
         return
-    folder = settings.folder()
+    folder = as_typed(settings.folder())
 
     def command(name: str, *words: str) -> str:
         """A command of this environment, which need not be activated."""
@@ -74,7 +80,7 @@ def say_where(settings: Settings) -> None:
         lines["Metrics"] = os.path.join(folder, "metrics.json")
     if settings.uses("tensorboard"):
         lines["TensorBoard"] = command("tensorboard", "--logdir", folder)
-    if settings.uses("wandb") and (runs := offline_folders(folder)):
+    if settings.uses("wandb") and (runs := offline_folders(settings.folder())):
         lines["W&B (offline)"] = (
             f"{command('wandb', 'login')} && {command('wandb', 'sync', *map(str, runs))}"
         )

@@ -6,6 +6,7 @@ from writers.cli.tables import say
 from writers.read import labels
 from writers.read.find import Finder
 from writers.read.sweep import QueryError, Sweep
+from writers.urls import as_typed
 
 HELP = "tag runs, give them a note, or hide them"
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
                 labels.change(*each.labels_place(), args.tag, args.untag, args.note, args.hide)
             tagged, notes, hidden = each.refresh().labels
             parts = [", ".join(tagged) or "no tags", notes, "hidden" * hidden]
-            name = each.stored.given if each.stored.given.is_file() else each.name
+            name = as_typed(each.stored.given) if each.stored.given.is_file() else each.name
             say(f"{name}: {'; '.join(filter(None, parts))}", indent="  ")
     except ValueError as error:
         raise QueryError(str(error)) from None

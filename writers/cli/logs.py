@@ -1,12 +1,12 @@
 """`writers logs`."""
 
 import argparse
-import os
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
+from writers.bucket.tree import catch_up, readable
+from writers.hollow import open_file
 from writers.read.attempts import training
 from writers.read.find import one_run
 from writers.read.stored_run import StoredRun
@@ -28,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.follow and not os.path.exists(args.run):
+    if args.follow and not (folder := readable(args.run)).exists():
         print(f"Waiting for {args.run}.", file=sys.stderr)
-        while not layout.attempt_numbers(Path(args.run)):
+        while not layout.attempt_numbers(folder):
             time.sleep(_LOOK_EVERY_S)
+            catch_up(folder)
     found = one_run(args.run)
     numbers = [each["attempt"] for each in found.attempts]
     if args.attempt not in (None, *numbers):
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
         while args.follow and time.monotonic() < last_alive + _LAST_WORDS_S:
             _print_what_is_new(found, args.attempt, printed, False)
             time.sleep(_LOOK_EVERY_S)
+            catch_up(found.folder)
             last_alive = time.monotonic() if found.refresh().status == "running" else last_alive
         _print_what_is_new(found, args.attempt, printed, True)
         if not printed:
@@ -71,6 +73,7 @@ def _print_a_file(found: StoredRun, numbers: list[int], args: argparse.Namespace
         if args.diff and (diff := setup.read(found.folder, number)["diff"]) is not None:
             return print(diff, end="")
         if args.stacks and (path := layout.side_file(found.folder, number, "stacks")).exists():
-            return print(path.read_text("utf-8", "replace"), end="")
+            with open_file(path) as file:
+                return print(file.read().decode(errors="replace"), end="")
     cause = "wasn't started in a git repository" if args.diff else "has not been seen to hang"
     raise QueryError(f"{args.run} {cause}")

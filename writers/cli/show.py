@@ -28,6 +28,7 @@ from writers.read.story import last_output, story
 from writers.read.sweep import Column, Group, Sweep
 from writers.read.trouble import SPIKE_FACTOR, in_words
 from writers.read.unusual import spikes_in
+from writers.urls import as_typed
 
 HELP = "print how a run ended, and the last value, the best and the trend of each metric"
 
@@ -193,7 +194,9 @@ def _print_families(families: list[Family], groups: list[Group]) -> None:
         if len(rows) > len(shown):
             say(f"{len(rows) - len(shown):,} more families are left out.")
         if any(bad for _, _, bad in rows):
-            say(f"To see what went wrong first: writers explain {shlex.quote(str(run.folder))}")
+            say(
+                f"To see what went wrong first: writers explain {shlex.quote(as_typed(run.folder))}"
+            )
     if families:
         say(f"-m unfolds a family, as in -m {shlex.quote(families[0].title)}.")
 

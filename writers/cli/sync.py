@@ -1,12 +1,16 @@
 """`writers sync`."""
 
 import argparse
-import os
 import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from writers.bucket.opening import Hold
+from writers.bucket.store import BucketError
+from writers.bucket.tree import readable
 from writers.checks import ConfigError
+from writers.cli.mirroring import mirror
 from writers.config import get_cfg
 from writers.config.build import files_of
 from writers.config.forms import is_from_yacs, look_up, our_sections, plain
@@ -15,6 +19,7 @@ from writers.config.parse import read_file
 from writers.config.settings import Settings, config_errors, stored_settings
 from writers.delivery.guest import Guest
 from writers.files import writable_folder
+from writers.masking import mask_text
 from writers.notices import Notices
 from writers.read.configs import read_config
 from writers.read.find import Finder, one_run
@@ -26,19 +31,22 @@ from writers.record.facts import Ending, read_facts
 from writers.record.source import Source
 from writers.run.folder import move_aside
 from writers.run.join import guest_for
+from writers.urls import as_typed, as_url, local_path, url_of
 
 HELP = "feed a back end from stored runs, adding only what it lacks"
 
-_BACKENDS = "json, tensorboard, wandb or mlflow"
+_BACKENDS = "json, tensorboard, wandb, mlflow or a URL"
 _GIVE_UP_AFTER_S = 5
 _CLOSE_TIMEOUT_S = 3600
 _LOOK_EVERY_S = 2  # for new runs
 _UNSTATED = 2**53  # a period that nobody would give
 
+_holds: dict[Guest, Hold] = {}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUNS", help="a run's folder, or a folder of runs")
+    add("run", metavar="RUNS", help="a run, or a folder of runs")
     add("--to", required=True, metavar="BACKEND", help=_BACKENDS)
     add("--follow", action="store_true", help="go on with live runs and new ones, until Ctrl-C")
     add("-o", "--output", metavar="FOLDER", help="where the back end's files go; default: RUNS")
@@ -49,11 +57,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if (name := args.to.lower()) in ("console", "record"):
         raise ConfigError(f"--to {name}: a run can't be replayed into that; use {_BACKENDS}")
-    if args.follow:
+    if as_url(args.output):
+        raise ConfigError("-o takes a local folder")
+    if url := as_url(args.to):
+        name, results = mask_text(url), [mirror(args.run, url, args.follow)]
+    elif args.follow:
         return _follow(args)
-    found = Finder([args.run], nested=False, hidden=True).look() if os.path.isdir(args.run) else []
-    runs = found if len(found) > 1 else [one_run(args.run)]
-    results = [_sync(each, args, len(runs) > 1) for each in runs]
+    else:
+        is_a_folder = (path := readable(args.run)).is_dir()
+        found = Finder([path], nested=False, hidden=True).look() if is_a_folder else []
+        runs = found if len(found) > 1 else [one_run(path)]
+        results = [_sync(each, args, len(runs) > 1) for each in runs]
     if not all(results):
         raise SystemExit(f"error: {name} did not take everything. Mend the cause, and sync again.")
 
@@ -99,7 +113,7 @@ def _follow(args: argparse.Namespace) -> None:
                     continue  # it is starting, and its config is yet to come
                 try:
                     guests[found.folder] = _guest(found, args, not finder.is_one_run)
-                except (ConfigError, OSError) as error:
+                except (ConfigError, BucketError, OSError) as error:
                     notices.warn_once(found.folder, f"{found.name} is left out: {error}")
                 else:
                     guests[found.folder].follow()
@@ -113,10 +127,27 @@ def _follow(args: argparse.Namespace) -> None:
 def _close(guests: list[Guest], timeout: float) -> bool:
     for guest in guests:
         guest.begin_close(Ending(), time.monotonic() + timeout)
-    return all([guest.wait_until_closed() for guest in guests])
+    results = [guest.wait_until_closed() for guest in guests]
+    return all([*results, *(_holds.pop(each).close() for each in guests if each in _holds)])
 
 
 def _guest(found: StoredRun, args: argparse.Namespace, is_among_others: bool) -> Guest:
+    """A run at a URL is fed in its working folder, which is then sent back."""
+    if args.output or url_of(found.folder) or not (url := as_url(as_typed(found.folder))):
+        return _local_guest(found, args, is_among_others)
+    if found.stored.tool != RECORD or found.folder.parent.name == "previous":
+        raise ConfigError(f"{url} can't be added to; name a folder for the files with -o FOLDER")
+    with ExitStack() as stack:
+        hold = stack.enter_context(closing(Hold(folder := local_path(url), None, "guest").begin()))
+        guest = _local_guest(StoredRun(found.name, Stored(folder)).refresh(), args, is_among_others)
+        if hold.shipper and args.to.lower() in ("json", "tensorboard"):
+            guest.may_feed = hold.shipper.may_feed
+        _holds[guest] = hold
+        stack.pop_all()
+    return guest
+
+
+def _local_guest(found: StoredRun, args: argparse.Namespace, is_among_others: bool) -> Guest:
     folder, is_ours, name = found.folder, found.stored.tool == RECORD, args.to.lower()
     output = Path(args.output, found.name * is_among_others) if args.output else folder
     is_in_place = output.resolve() == folder.resolve()

@@ -7,8 +7,10 @@ import secrets
 import socket
 from contextlib import suppress
 
+from writers.bucket.tree import readable
 from writers.notices import logger
 from writers.read.sweep import QueryError
+from writers.urls import as_url
 from writers.viewer import HOST
 
 HELP = "look at runs in a browser, live"
@@ -25,9 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     for path in args.runs:
-        if not any(
-            os.path.exists(os.path.expanduser(each)) for each in (path, path.rpartition("@")[0])
-        ):
+        local = str(readable(path)) if as_url(path) else os.path.expanduser(path)
+        if not any(map(os.path.exists, (local, local.rpartition("@")[0]))):
             raise QueryError(f"{path} is not a run: there is no such folder")
     with _listen(args.port) as listening, suppress(KeyboardInterrupt):
         port, token = listening.getsockname()[1], secrets.token_hex(24)

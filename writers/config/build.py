@@ -30,13 +30,14 @@ from writers.delivery.recorder import Recorder
 from writers.delivery.worker import Worker
 from writers.detectron2 import writers as shells
 from writers.detectron2.printer import CommonMetricPrinter
-from writers.detectron2.shell import Shell, binding_of, shell_around
+from writers.detectron2.shell import Shell, binding_of, sent_on, shell_around
 from writers.detectron2.writer import EventWriter
 from writers.masking import mask_config
 from writers.process import get_rank
 from writers.read.configs import check_size
 from writers.registry import added_backends
 from writers.run.folder import FindFiles, Folder
+from writers.urls import as_typed
 
 _helpers: "WeakKeyDictionary[Settings, Helper]" = WeakKeyDictionary()
 
@@ -85,7 +86,9 @@ def writers_from(settings: Settings) -> list[EventWriter]:
     writers: list[EventWriter] = []
     try:
         for section in in_building_order(settings):
-            writers.append(_build_writer(settings, section))
+            make = partial(_build_writer, settings, section)
+            folder = None if section.name == "console" else home_of(settings)
+            writers.append(sent_on(make, folder, settings.mirror))
     except BaseException:
         for writer in writers:
             writer.close()
@@ -187,7 +190,7 @@ def folder_of(settings: Settings, others: Iterable[Any] = (), *extra: FindFiles)
         finders.append(lambda run: tensorboard.TensorboardBackend.files(Path(run, subfolder)))
     cfg, config = settings.source, _as_yaml(mask_config(settings.saved))
     weights = look_up(cfg, "MODEL", "WEIGHTS") or look_up(cfg, "train", "init_checkpoint") or ""
-    rest = str(weights), settings.monitors.STALL_SECONDS, settings.notify
+    rest = str(weights), settings.monitors.STALL_SECONDS, settings.notify, settings.mirror
     return Folder(settings.folder(), config, [*finders, *extra], settings.shown(), *rest)
 
 
@@ -203,7 +206,7 @@ def _as_yaml(config: dict[str, Any]) -> str:
         check_size(config)
     except yaml.YAMLError as error:
         raise ConfigError(f"The config can't be stored with the run: {error}") from None
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    return as_typed(yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
 
 def _is_backend(kind: object) -> bool:

@@ -32,6 +32,7 @@ from writers.record import launched
 from writers.registry import added_backends
 from writers.rules import Rule
 from writers.run.notifier import check_urls
+from writers.urls import as_url, local_path, url_of
 
 _WANDB_VARIABLES = ("PROJECT", "NAME", "RUN_ID", "RUN_GROUP", "JOB_TYPE", "TAGS", "SWEEP_ID")
 _MOST = {"ERROR_IMAGES": MAX_BATCH, "ERROR_IOU": 1}
@@ -84,10 +85,16 @@ class Settings:
         self.notifies = bool(self.notify or launched.urls())
         if turns_wandb_off(cfg):
             section.BACKENDS = [name for name in section.BACKENDS if str(name).lower() != "wandb"]
-        self.output_dir = (
+        self._typed_dir = (
             output_dir or look_up(cfg, "OUTPUT_DIR") or look_up(cfg, "train", "output_dir")
         )
-        self._typed_dir = self.output_dir
+        with config_errors():
+            self.output_dir = (
+                str(local_path(url)) if (url := as_url(self._typed_dir)) else self._typed_dir
+            )
+            self.mirror = _mirror_among(section.BACKENDS, url_of(Path(self.output_dir or "")))
+        if self.mirror or url_of(Path(self.output_dir or "")):
+            section.BACKENDS = [*dict.fromkeys([*section.BACKENDS, "record"])]
         self.saved = cfg  # with the run
         if output_dir:
             ours = {key: as_data(self.cfg[key]) for key in SECTIONS}
@@ -98,7 +105,9 @@ class Settings:
             self.period = whole_number("WRITERS.PERIOD", section.PERIOD)
             self.window = whole_number("WRITERS.WINDOW", section.WINDOW)
             self.max_backlog_mb = whole_number("WRITERS.MAX_BACKLOG_MB", section.MAX_BACKLOG_MB)
-            distinct = dict.fromkeys(str(name).lower() for name in section.BACKENDS)
+            distinct = dict.fromkeys(
+                str(name).lower() for name in section.BACKENDS if not as_url(name)
+            )
             self.backends = [self.backend(name) for name in distinct]
             self.monitors = _check_monitors(section.MONITORS)
         with config_errors("WRITERS.METRICS: "):
@@ -165,6 +174,16 @@ class Settings:
         """In the user's own words, while those still name the folder."""
         is_same = Path(self._typed_dir or "").absolute() == Path(self.folder())
         return str(self._typed_dir) if is_same else self.folder()
+
+
+def _mirror_among(backends: list[Any], own: str | None) -> str | None:
+    """A URL among the back ends gets a copy of the whole run."""
+    urls = [*dict.fromkeys(filter(None, [own, *map(as_url, backends)]))]
+    for url in urls:
+        local_path(url)  # which refuses a password
+    if len(urls) > 1:
+        raise ValueError(f"a run has one URL, not {' and '.join(urls)}; writers sync makes a copy")
+    return None if own or not urls else urls[0]
 
 
 def _names_backends(cfg: Any, ours: Mapping[str, Any]) -> bool:

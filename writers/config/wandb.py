@@ -7,11 +7,12 @@ from typing import Any
 
 from writers.backends.wandb import session
 from writers.backends.wandb.start import check_arguments
+from writers.bucket.opening import restore
 from writers.config.forms import look_up, plain
 from writers.config.settings import Settings, config_errors
-from writers.files import is_url
 from writers.notices import describe, logger
 from writers.process import get_rank
+from writers.urls import as_typed
 
 _MAX_NAME = 128
 
@@ -42,6 +43,8 @@ def start_wandb(settings: Settings, args: Any) -> None:
     arguments = init_arguments(settings, getattr(args, "config_file", None), given)
     if wandb.run is not None:
         return
+    if getattr(args, "resume", False) and (home := home_of(settings)):
+        restore(home, settings.mirror)
     pointer = os.path.join(settings.output_dir or "", "last_checkpoint")
     resuming = bool(getattr(args, "resume", False)) and os.path.exists(pointer)
     try:
@@ -64,13 +67,12 @@ def own_name(settings: Settings) -> str | None:
 
 def folder_name(settings: Settings) -> str:
     """Its last two parts, since the last alone is often ``output``."""
-    return "/".join(Path(settings.folder()).expanduser().absolute().parts[1:][-2:])
+    return "/".join(Path(as_typed(home_of(settings))).parts[1:][-2:])
 
 
 def home_of(settings: Settings) -> Path | None:
     """The run's own folder."""
-    is_local = settings.output_dir and not is_url(settings.folder())
-    return Path(settings.folder()).expanduser().absolute() if is_local else None
+    return Path(settings.folder()).expanduser().absolute() if settings.output_dir else None
 
 
 def init_arguments(

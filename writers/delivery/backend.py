@@ -113,6 +113,8 @@ class Backend:
 class Wrapper(Backend):
     """Passes every call on to another back end. A subclass changes some."""
 
+    outlives_the_record = False  # and so a flush waits for it
+
     def __init__(self, inner: Backend) -> None:
         self.inner = inner
         self.takes_media, self.default_rules = inner.takes_media, inner.default_rules

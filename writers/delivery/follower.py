@@ -8,7 +8,7 @@ from itertools import count
 from typing import cast
 
 from writers.delivery.assignment import Assignment, Owner
-from writers.delivery.backend import can_be_refilled
+from writers.delivery.backend import Wrapper, can_be_refilled
 from writers.delivery.notes import Notes
 from writers.delivery.outlet import Outlet
 from writers.delivery.position import Marks, Position
@@ -39,7 +39,8 @@ class Follower(Worker):
         super().__init__(outlet.label)
         self.retry, self.losses = outlet.retry, outlet.losses
         self.open_wait_s = outlet.backend.open_wait_s
-        self.gates_checkpoints = not can_be_refilled(outlet.backend)
+        is_a_copy = isinstance(outlet.backend, Wrapper) and outlet.backend.outlives_the_record
+        self.gates_checkpoints = is_a_copy or not can_be_refilled(outlet.backend)
 
     def begin(self, run: Owner, start_iter: int | None) -> Assignment:
         assignment = super().begin(run, start_iter)

@@ -47,6 +47,8 @@ class Guest(Worker):
         resends: a back end that can't say what it holds gets the whole run, whatever was noted.
         is_retired: it sends no more.
         is_fed: the run's own process has the back end.
+        may_feed: for a run at a URL, whether it is this machine's turn, or None if it may soon be.
+            It is told whether somebody is waiting.
     """
 
     def __init__(
@@ -68,6 +70,7 @@ class Guest(Worker):
         self._state: object = None  # of the run's files, when they were last followed
         self.resends = self.is_fed = self.is_retired = False
         self.on_progress: Callable[[float], object] = bool
+        self.may_feed: Callable[[bool], bool | None] = lambda _: True
         self._delivered = 0
         super().__init__(outlet.label)
         self.retry, self.losses = outlet.retry, outlet.losses
@@ -140,6 +143,11 @@ class Guest(Worker):
             self._end_the_visit()
             self.is_fed = self.is_retired = bool(self._host)
             self.is_fed |= owner == "feeding"
+            return self.is_fed
+        has_work = self._position or self._files() != self._state
+        if has_work and not (is_its_turn := self.may_feed(is_awaited)):
+            self._end_the_visit()
+            self.is_fed = is_its_turn is not None
             return self.is_fed
         self.is_fed, state, now = False, self._files(), time.monotonic()
         if state != self._state:

@@ -4,10 +4,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from functools import singledispatch
 from inspect import Parameter, signature
+from pathlib import Path
 from typing import Any, TypeVar
 
+from writers.bucket.opening import Hold
 from writers.checks import whole_number
 from writers.delivery.backend import Backend
 from writers.delivery.follower import Follower
@@ -26,6 +29,7 @@ from writers.run import exits
 from writers.run.run import Output, Run
 
 S = TypeVar("S", bound="Shell")
+W = TypeVar("W")
 
 _BINDING = "writers.binding"  # no attribute of a subclass can have this name
 
@@ -46,6 +50,7 @@ class Binding:
     def __init__(self, writer: EventWriter, worker: Worker) -> None:
         self.writer, self.worker = writer, worker
         self.run: Run | None = None
+        self.hold: Hold | None = None  # on the shipper of the folder that it writes to
         self.maker = threading.current_thread()
         self._elsewhere: EventStorage | None = None  # what another thread has entered meanwhile
         self._metrics: Sequence[dict[str, Any]] = ()
@@ -116,7 +121,7 @@ class Binding:
             if each is self or (each.run is None and each.maker is self.maker):
                 each.move_to(run, for_good=False)
 
-    def begin_save(self, signal_name: str | None) -> None:
+    def begin_save(self, signal_name: str) -> None:
         if self.run:
             self.run.begin_save(signal_name)
 
@@ -135,6 +140,8 @@ class Binding:
             ending = ending or Ending.of(None if error is self._handled_error else error)
             if self.run:
                 self.run.detach(self.worker)
+        if ending and ending.signal and self.hold and self.hold.shipper:
+            self.hold.shipper.stop_by(deadline)
         self.worker.begin_close(ending or Ending(), deadline)
 
     def close(self) -> None:
@@ -166,14 +173,19 @@ class Shell(EventWriter):
         Returns False if that fails, takes over `timeout` seconds, or an event has been lost since
         the last flush.
         """
-        binding = binding_of(self)
-        return binding.worker.flush(time.monotonic() + timeout) if binding else True
+        if not (binding := binding_of(self)):
+            return True
+        deadline, shipper = time.monotonic() + timeout, binding.hold and binding.hold.shipper
+        is_safe, is_a_log = binding.worker.flush(deadline), isinstance(binding.worker, Follower)
+        return is_safe and (not shipper or shipper.flush(deadline, is_a_log))
 
     def close(self, timeout: float = exits.CLOSE_TIMEOUT_S) -> None:
         """Write what is left, within `timeout` seconds, and warn of every event that was lost."""
         if binding := binding_of(self):
             binding.begin_close(None, time.monotonic() + timeout)
             binding.worker.wait_until_closed()
+            if binding.hold:
+                binding.hold.close()
             exits.unregister(binding)
 
 
@@ -182,6 +194,18 @@ def bind(writer: S, make_worker: Callable[[], Worker]) -> S:
     if get_rank() == 0:
         vars(writer)[_BINDING] = Binding(writer, make_worker())
     return writer
+
+
+def sent_on(make: Callable[[], W], folder: Path | None, url: str | None = None) -> W:
+    """A writer for a folder that may have a URL. The folder is sent there while it is open."""
+    if folder is None or get_rank() != 0:
+        return make()
+    with ExitStack() as stack:
+        hold = stack.enter_context(closing(Hold(folder, url, "resume").begin()))
+        if binding := binding_of(writer := make()):
+            binding.hold = hold
+            stack.pop_all()
+        return writer
 
 
 def bind_backend(

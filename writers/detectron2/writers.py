@@ -9,9 +9,10 @@ from writers.backends.tensorboard import backend as tensorboard
 from writers.backends.wandb import backend as wandb
 from writers.backends.wandb import ledger
 from writers.delivery.recorder import Recorder
-from writers.detectron2.shell import Shell, backend_of, bind, bind_backend, binding_of
+from writers.detectron2.shell import Shell, backend_of, bind, bind_backend, binding_of, sent_on
 from writers.files import PathLike, patiently
 from writers.rules import Rules
+from writers.urls import local_path
 
 
 class JSONWriter(Shell):
@@ -126,8 +127,9 @@ class RecordWriter(Shell):
     """Keeps every raw value and media file in ``run_dir/record``, as soon as it is put.
 
     `read_run` opens it, and the other writers of its storage catch up from it. One process at a
-    time may write to a run.
+    time may write to a run. `run_dir` may be a URL.
     """
 
     def __init__(self, run_dir: PathLike) -> None:
-        bind(self, partial(Recorder, run_dir))
+        folder = local_path(run_dir)
+        sent_on(partial(bind, self, partial(Recorder, folder)), folder)

@@ -11,9 +11,11 @@ from typing import Any
 
 from fvcore.common.checkpoint import PeriodicCheckpointer
 
-from writers.files import is_url, patiently, replacing
+from writers import internals
+from writers.files import patiently, replacing
 from writers.notices import logger
 from writers.run.folder import move_aside
+from writers.urls import as_url
 
 
 def make_safe(trainer: Any, before_save: Callable[[], object]) -> None:
@@ -33,10 +35,21 @@ def make_safe(trainer: Any, before_save: Callable[[], object]) -> None:
             checkpointers.append(checkpointer)
     for checkpointer in checkpointers:
         if hasattr(checkpointer, "path_manager"):
+            _check_the_folder(checkpointer)
             if not isinstance(checkpointer.save, _SafeSave):
                 checkpointer.save = _SafeSave(checkpointer)
                 checkpointer.path_manager = _AtomicPaths(checkpointer.path_manager)
             checkpointer.save.before = before_save
+
+
+def _check_the_folder(checkpointer: Any) -> None:
+    """With no handler for a URL, iopath takes it for a local path."""
+    url, paths = as_url(checkpointer.save_dir), checkpointer.path_manager
+    if url and not any(url.startswith(prefix) for prefix in internals.handled_prefixes(paths)):
+        raise ValueError(
+            f"this checkpointer can't use {url}, so it has found no checkpoint there either. Give "
+            "it writers.local_folder(url)"
+        )
 
 
 @contextmanager
@@ -85,7 +98,7 @@ class _AtomicPaths:
         self._paths = paths
 
     def open(self, path: str, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        if mode in ("w", "wb") and not is_url(path):
+        if mode in ("w", "wb") and not as_url(path):
             return replacing(path, mode)
         return self._paths.open(path, mode, *arguments, **options)
 

@@ -19,6 +19,7 @@ from writers.files import PathLike, find
 from writers.process import get_rank
 from writers.run.open_run import start_without_console
 from writers.run.run import Run
+from writers.urls import as_typed
 
 waiting: dict[str, Content] = {}  # what an evaluation with no storage has made, by name
 
@@ -80,13 +81,13 @@ def keep_evaluation(
     options = {"cfg": cfg, "backends": [*filter(settings.uses, wanted), "record"]}
     with start_without_console(folder, {}, None, options, apart, is_training=False) as run:
         Run.of(run).expects_a_watch = False
-        facts = {"weights": str(weights), "iteration": iteration, "sha256": _checksum(path)}
+        facts = {"weights": as_typed(weights), "iteration": iteration, "sha256": _checksum(path)}
         run.log(results or {}, iteration or 0)
         run.put_hparams({"evaluated": facts})
         put_class_table(run, results)
         put_content_made(run, iteration or 0, list(waiting.items()))
         waiting.clear()
-    print(f"The results are kept in {folder}")
+    print(f"The results are kept in {as_typed(folder)}")
     return folder
 
 

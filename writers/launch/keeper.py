@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import Counter, deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from writers.launch import stand_in
@@ -16,6 +16,7 @@ from writers.masking import secrets_in
 from writers.record import launched, layout
 from writers.record.facts import SILENT_S, amend, is_running
 from writers.record.launched import Begun
+from writers.urls import url_of
 
 _SAVE_EVERY_S, _WAIT_S, _PATIENCE_S = 0.5, 30, 60
 _RECENT_READS = 500  # of what lies between two runs
@@ -88,6 +89,16 @@ class Keeper:
         if not self._count and (self._has_ended or (not self._attempts and self._is_due())):
             stand_in.make(self._command, self._has_ended)
             self._attempts = launched.begun(self._launch, "stand-in")
+            for each in [e for e in self._attempts if url_of(e.run) and not self._has_ended]:
+                threading.Thread(target=self._send_on, args=[each.run], daemon=True).start()
+
+    def _send_on(self, run: Path) -> None:
+        """A stand-in at a URL, until the command opens a run. The launcher sends the end."""
+        from writers.bucket.opening import Hold
+
+        with suppress(Exception), closing(Hold(run, None, "resume").begin()):
+            while not self._count:
+                time.sleep(_SAVE_EVERY_S)
 
     def _is_due(self) -> bool:
         return self._is_left_to_us or time.time() > self._command.started + _PATIENCE_S

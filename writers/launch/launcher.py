@@ -20,12 +20,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from writers.bucket.contents import STATE
 from writers.launch import ending, relay
 from writers.launch.stand_in import Command
 from writers.process import LAUNCH, own_python
 from writers.record import layout
 from writers.record.launched import Begun
 from writers.run.notifier import Notifier
+from writers.urls import as_typed, url_of
 
 _LOOK_S = 10
 _TOGETHER_S = 0.1  # a signal that reaches the relay within so long was sent to the command too
@@ -41,11 +43,19 @@ def launch(words: list[str], folder: str | None, to: list[str], urls: list[str])
     if notifier:
         ending.tell(attempts, notifier)
     if not attempts:
-        print(f"writers: no run could be kept in {folder or 'runs'}.", file=sys.stderr)
+        print(f"writers: no run could be kept in {as_typed(folder or 'runs')}.", file=sys.stderr)
     elif folder and not any(each.run.is_relative_to(folder) for each in attempts):
-        print(f"writers: the run is in {[*attempts][-1].run}, and not in --dir.", file=sys.stderr)
+        print(
+            f"writers: the run is in {as_typed([*attempts][-1].run)}, and not in --dir.",
+            file=sys.stderr,
+        )
     for attempt in [each for each, was_left_open in attempts.items() if was_left_open]:
         _bring_level(attempt, to)
+    for run in {each.run for each in attempts}:
+        if url_of(run) or (run / STATE).exists():
+            from writers.bucket.opening import send_again
+
+            send_again(run)
     if notifier:
         notifier.close()
     if code < 0:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from writers.bucket.tree import catch_up
 from writers.checks import whole_number
 from writers.files import PathLike
 from writers.read import explain, frames, names, sheets
@@ -18,7 +19,8 @@ from writers.read.standings import Standings, listed
 from writers.read.stored_run import StoredRun
 from writers.read.story import story
 from writers.read.sweep import Group, Sweep
-from writers.record import layout, live, load, output, setup
+from writers.record import layout, load, output, setup
+from writers.urls import as_typed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +37,7 @@ _PLOTS: dict[str, Any] = {
 
 
 def read_run(path: PathLike | Sequence[PathLike]) -> "RecordedRun":
-    """Open a run's folder or log: finished, live or killed, and ours or another tool's.
+    """Open a run's folder, URL or log: finished, live or killed, and ours or another tool's.
 
     Its `scalars`, `curves` and `media` are DataFrames::
 
@@ -51,7 +53,7 @@ def read_run(path: PathLike | Sequence[PathLike]) -> "RecordedRun":
 
 
 def read_runs(path: PathLike, hidden: bool = False, attempts: bool = False) -> "RecordedRuns":
-    """Open every run under a folder, whoever logged it::
+    """Open every run under a folder or a URL, whoever logged it::
 
         >>> read_runs("output/sweep").table("val/accuracy")
           run    status  step  SOLVER.BASE_LR  val/accuracy  val/accuracy:best
@@ -79,10 +81,10 @@ class RecordedRun:
         """A copy, as for another process, opens the run again."""
         given, number = self._run.stored.given, self._run.number
         last = given if number is None else f"{given}@{number}"
-        return read_run, ([*self._run.stored.before, last],)
+        return read_run, ([*map(as_typed, [*self._run.stored.before, last])],)
 
     def _fresh(self) -> StoredRun:
-        live.catch_up(self.path)
+        catch_up(self.path)
         return self._run.refresh()
 
     def __repr__(self) -> str:

@@ -18,6 +18,7 @@ from writers.read.trouble import Lookout, in_words, is_the_loss, order_of, rank_
 from writers.read.unusual import LAG, WINDOW, Departure
 from writers.record import load
 from writers.record.grids import grids
+from writers.urls import as_typed
 
 COLUMNS = ["name", "step", "value", "usual"]
 
@@ -73,7 +74,7 @@ def _of_slow_ranks(run: StoredRun) -> list[str]:
 
 def explain(run: StoredRun, step: int | None = None) -> Explanation:
     if not run.series:
-        raise QueryError(f"no scalar has been recorded in {run.folder} yet")
+        raise QueryError(f"no scalar has been recorded in {as_typed(run.folder)} yet")
     if step is not None and not 0 <= step <= (run.step or 0):
         raise QueryError(f"{run.name} has no step {step:,}: it ends at {run.step or 0:,}")
     troubles, spacing, _ = survey(run)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from writers.bucket.tree import FRESH_S, catch_up, readable
 from writers.files import PathLike, find
 from writers.notices import Notices
 from writers.read import configs
@@ -16,10 +17,11 @@ from writers.read.sources import mlflow, texts
 from writers.read.sources.kinds import DETECTRON2, KNOWN, WANDB, Folder
 from writers.read.sources.stored import Stored
 from writers.read.stored_run import StoredRun
-from writers.record import live
 from writers.record.layout import RecordError
+from writers.urls import as_typed
 
 _MAX_FOLDERS = 50_000
+_URLS_APART_S = 10  # for a reader that looks again and again
 _NUMBERED = re.compile(r"(.+)@([0-9]{1,9})")
 
 
@@ -57,7 +59,8 @@ class Finder:
     ) -> None:
         self._patient, self._hidden, self._attempts = patient, hidden, attempts
         self._before: dict[Path, list[Path]] = {}
-        self._roots = list(dict.fromkeys(map(_with_number, paths)))
+        self._roots = list(dict.fromkeys(_with_number(each, earlier) for each in paths))
+        self.roots = [path for path, _ in self._roots]
         self._earlier, self._nested, self._may_write = earlier, nested, may_write
         self._stored: dict[Path, Stored] = {}
         self._runs: dict[tuple[Path, int | None], StoredRun] = {}
@@ -70,7 +73,12 @@ class Finder:
         found: list[StoredRun] = []
         self.problems, errors = {}, []
         for root, _ in self._roots:
-            live.catch_up(root)
+            try:
+                catch_up(root, _URLS_APART_S if self._patient else FRESH_S)
+            except RecordError as error:
+                if not self._patient:
+                    raise
+                self.problems[f"What is new at {as_typed(root)}"] = str(error)
         places = list(self._places())
         places = self._joined(places) if self._attempts else places
         for name, path, number in places:
@@ -151,7 +159,10 @@ class Finder:
         ends = [f"@{number}" if number is not None else "" for _, number in self._roots]
         labels = [_short_name(path) + end for (path, _), end in zip(self._roots, ends, strict=True)]
         if len(set(labels)) < len(labels):
-            labels = [os.path.normpath(p) + e for (p, _), e in zip(self._roots, ends, strict=True)]
+            labels = [
+                as_typed(os.path.normpath(p)) + e
+                for (p, _), e in zip(self._roots, ends, strict=True)
+            ]
         seen = set()
         for (root, number), label in zip(self._roots, labels, strict=True):
             try:
@@ -235,7 +246,7 @@ def one_run(path: PathLike | Sequence[PathLike]) -> StoredRun:
         raise RecordError("the list of a run's folders is empty")
     *before, last = paths
     given, number = _with_number(last)
-    live.catch_up(given)
+    catch_up(given)
     is_a_store = given.is_file() and _in_a_file(given) != [given]
     if number is None and (is_a_store or (given.is_dir() and not Folder(given).is_run())):
         first, *others = Finder([given]).look()
@@ -245,7 +256,7 @@ def one_run(path: PathLike | Sequence[PathLike]) -> StoredRun:
             )
         return first
     run = StoredRun(
-        _short_name(given), Stored(given, before=[Path(e).expanduser() for e in before]), number
+        _short_name(given), Stored(given, before=[*map(readable, before)]), number
     ).refresh()
     run.warn_of_earlier_runs()
     return run
@@ -282,8 +293,8 @@ def _has_an_id_for_a_name(run: StoredRun) -> bool:
     return run.stored.tool == mlflow.MLFLOW or run.stored.files[-1].parent.name in run.name
 
 
-def _with_number(given: PathLike) -> tuple[Path, int | None]:
-    path = Path(given).expanduser()
+def _with_number(given: PathLike, with_earlier: bool = False) -> tuple[Path, int | None]:
+    path = readable(given, with_earlier)
     if not path.exists() and (found := _NUMBERED.fullmatch(str(path))):
         return Path(found[1]), int(found[2])
     return path, None
@@ -292,4 +303,4 @@ def _with_number(given: PathLike) -> tuple[Path, int | None]:
 def _short_name(path: Path) -> str:
     path = Path(os.path.abspath(path))
     is_inside = path.is_file() or (path / "manifest.json").exists()
-    return (path.parent if is_inside else path).name or str(path)
+    return Path(as_typed(path.parent if is_inside else path)).name or str(path)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from writers.checks import check_tags
 from writers.files import replacing
+from writers.hollow import keepers
 from writers.masking import mask_text
 from writers.notices import logger
 
@@ -61,3 +62,5 @@ def change(
     own |= {name: value for name, value in others.items() if value is not None}
     with replacing(path) as file:
         file.write(json.dumps(every, indent=1).encode())
+    if keep := keepers.get(path.parent):
+        keep(path)

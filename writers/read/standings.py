@@ -12,6 +12,7 @@ from writers.read.checkpoints import checkpoint_of
 from writers.read.curves import Point, at_the_time_of
 from writers.read.stored_run import StoredRun
 from writers.read.sweep import LINEAGE, MISSING, TAG, Column, Group, QueryError, Sweep
+from writers.urls import as_typed
 
 SMOOTHED = "~ marks the best of a noisy curve's medians, and not its luckiest step."
 
@@ -185,7 +186,7 @@ class Standings:
         lines[-1] += f" at {axis} {point.x:.6g}" if axis else f" at step {point.step}"
         if saved := checkpoint_of(run, order.name if point == score.best else None, point):
             label = "Its checkpoint" if saved.is_the_best else "Its last checkpoint, not its best"
-            lines.append(f"{label}: {saved.path}")
+            lines.append(f"{label}: {as_typed(saved.path)}")
         return lines + self._doubts(order)
 
     def _doubts(self, order: Column) -> list[str]:

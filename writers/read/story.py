@@ -10,6 +10,7 @@ from writers.read.sources.stored import RECORD
 from writers.read.stored_run import StoredRun
 from writers.record import output
 from writers.record.causes import FATAL
+from writers.urls import as_typed
 
 _TRACEBACK_LINES = 6
 
@@ -41,7 +42,7 @@ def story(run: StoredRun, with_traceback: bool = True) -> list[str]:
         lines.append(f"{others} other process{'es have' if others > 1 else ' has'} added to it")
     if last["stalled"] and run.status != "finished":
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(last["stalled"]))
-        command = f"writers logs {shlex.quote(str(run.folder))} --stacks"
+        command = f"writers logs {shlex.quote(as_typed(run.folder))} --stacks"
         hang = f"It has logged nothing since {since}. To see where it hangs: {command}"
         lines = [hang, *filter(None, [last["stalled_ranks"]]), *lines]
     if run.status == "finished" and last["exit_code"]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from writers.events.names import Series, matches
 from writers.read import configs, names
 from writers.read.stored_run import StoredRun
+from writers.urls import as_typed
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "-"})()
 
@@ -114,7 +115,7 @@ class Sweep:
     def metrics(self, patterns: Sequence[str] | None) -> list[str]:
         """The names that match, or all. The most important come first."""
         if not self.series:
-            where = self.runs[0].folder if len(self.runs) == 1 else "these runs"
+            where = as_typed(self.runs[0].folder) if len(self.runs) == 1 else "these runs"
             raise QueryError(f"no scalar has been recorded in {where} yet")
         if not (found := names.pick(self.series, patterns or ["*"])):
             wanted = " or ".join(patterns or ())

@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from writers.events.names import WIDE, Series
 from writers.events.scalars import UNKNOWN, Scalars, remembered, runs, share
+from writers.hollow import open_file
 from writers.record import stream
 from writers.record.definitions import described, series_of
 from writers.record.layout import RecordError
@@ -319,7 +320,7 @@ class Sheet:
 
     def values(self, is_wanted: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The numbers of those puts that aren't damaged, and their values in some columns."""
-        with open(self._path, "rb", buffering=0) as file:
+        with open_file(self._path, 0) as file:
             return self._read(file, np.flatnonzero(is_wanted), columns)
 
     def _read(

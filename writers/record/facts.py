@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from writers.files import patiently, replacing
+from writers.locks import in_forked_children
 from writers.masking import mask_command, mask_text
 from writers.record import layout
 from writers.record.lock import birth
@@ -27,6 +28,9 @@ _PACKAGES = ("writers", "torch", "numpy", "detectron2", "lightning", "transforme
 _MAX_ERRORS = 16
 _GIT_WAIT_AT_THE_END_S = 1
 SILENT_S = 4 * SIGN_OF_LIFE_S
+
+reserved: dict[Path, list[int]] = {}  # by run: numbers that a bucket has granted to this process
+in_forked_children(reserved.clear)
 
 
 class Ending(NamedTuple):
@@ -93,7 +97,10 @@ class Facts:
             self._git.start()
 
     def claim(self) -> int:
-        if self._number < 0:
+        if self._number < 0 and reserved.get(self._run):
+            self._number = reserved[self._run].pop()
+            self.save(0)
+        elif self._number < 0:
             self._number = claim(self._run, self._facts | {"size": 0, "alive": time.time()})
         return self._number
 

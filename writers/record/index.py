@@ -23,6 +23,7 @@ from writers.events.media.overlays import layers_of
 from writers.events.names import Series
 from writers.events.scalars import NO_SCALARS, Scalars, join, runs
 from writers.files import fingerprint, replacing
+from writers.hollow import HollowFile, open_file
 from writers.record import blocks
 from writers.record.blocks import Block
 from writers.record.definitions import definition_of
@@ -158,7 +159,7 @@ class Stretch:
             "media": json.dumps(self.media).encode(),
             "blocks": json.dumps(self.blocks).encode(),
         }
-        with open(source, "rb") as file:
+        with open_file(source) as file:
             mark = fingerprint(file, self.end)
         header = {
             **{"source": mark, "end": self.end, "iteration": self.iteration, "marks": self.marks},
@@ -197,12 +198,13 @@ class Segment:
     """A stored stretch. Each method raises one of `UNSOUND` if its file has been harmed."""
 
     def __init__(self, path: Path, source: IO[bytes]) -> None:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
+            is_vouched_for = isinstance(file, HollowFile)  # by the process that has sent it
             checksum, size = map(int, file.readline(40).split())
-            head, self._body = _checked(file.read(min(size, 1 << 30)), checksum), file.tell()
+            head, self.head_size = _checked(file.read(min(size, 1 << 30)), checksum), file.tell()
         line, names, self._entries = head.split(b"\n", 2)
         header = orjson.loads(line)
-        if header["source"] != fingerprint(source, header["end"]):
+        if not is_vouched_for and header["source"] != fingerprint(source, header["end"]):
             raise ValueError("the index is of another file")
         self.path, self._lists = path, {key: header.get(key) for key in ("media", "blocks")}
         self.layouts = [(block, Extent(*extent)) for block, extent in header.get("layouts", ())]
@@ -216,6 +218,15 @@ class Segment:
     def _entry(self, name: str) -> tuple[int, ...]:
         return _ENTRY.unpack_from(self._entries, _ENTRY.size * self._places[name])
 
+    def span(self, name: str) -> tuple[int, int]:
+        """Where a name's values are in the file. The empty name stands for its `entries`."""
+        if name in self._places:
+            places = [self._entry(name)]
+        else:
+            places = [] if name else [each for each in self._lists.values() if each]
+        start = self.head_size + (places[0][0] if places else 0)
+        return start, start + sum(each[1] for each in places)
+
     def extent(self, name: str) -> Extent:
         return Extent(*self._entry(name)[3:6]) if name in self._places else NO_EXTENT
 
@@ -226,7 +237,7 @@ class Segment:
 
     def read_into(self, matrices: Mapping[str, np.ndarray]) -> None:
         """Each has room for its name's values."""
-        with open(self.path, "rb", buffering=0) as file:
+        with open_file(self.path, 0) as file:
             for name, matrix in matrices.items():
                 offset, size, checksum, count, _, _, *rest = self._entry(name)
                 firsts, widths, start = rest[:_VALUE], rest[_VALUE:], 0
@@ -247,11 +258,11 @@ class Segment:
         """Of its ``media`` or its ``blocks``."""
         if not (place := self._lists[kind]):
             return []
-        with open(self.path, "rb") as file:
+        with open_file(self.path) as file:
             return json.loads(self._blob(file, *place).to_pybytes())
 
     def _blob(self, file: IO[bytes], offset: int, size: int, checksum: int, length: int) -> Any:
-        file.seek(self._body + offset)
+        file.seek(self.head_size + offset)
         return _CODEC.decompress(_checked(file.read(size), checksum), length)
 
 

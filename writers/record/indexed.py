@@ -17,6 +17,7 @@ from writers.events.media.base import Media
 from writers.events.names import Series
 from writers.events.scalars import Scalars, join
 from writers.files import fingerprint
+from writers.hollow import open_file, origin_of
 from writers.record import batches, index, layout, stream
 from writers.record.blocks import Layout, Layouts, Sheet
 from writers.record.index import Segment, Stretch
@@ -47,7 +48,7 @@ class IndexedFile:
         self._share = share
         self._path, self._cache = layout.attempt_file(run, number), layout.cache_folder(run)
         self._journal_path = layout.journal_file(run, number)
-        self._may_write, self._on_damage = may_write, on_damage
+        self._may_write, self._on_damage = may_write and not origin_of(self._path), on_damage
         self._scratch: Path | None = None
         self._has_room = True
         self._distrusted: set[Path] = set()
@@ -84,7 +85,7 @@ class IndexedFile:
         status = os.stat(self._path)
         if self._seen == (state := (status.st_size, status.st_mtime_ns)):
             return
-        with open(self._path, "rb", buffering=0) as file:
+        with open_file(self._path, 0) as file:
             if self._mark != fingerprint(file, self._tail.end):
                 self._forget()
             self._is_live = self._seen is not None
@@ -175,6 +176,7 @@ class IndexedFile:
     def scalars(self, names: Collection[str], in_order: bool, steps: Span) -> Scalars:
         indexed = [name for name in names if name in self._series]
         tail = self._unindexed()
+        self._expect(indexed)
         try:
             counts, matrix = self._matrix(indexed, steps)
         except _Unsound:
@@ -193,6 +195,10 @@ class IndexedFile:
             return found
         return found.take(np.argsort(np.concatenate([e for _, e in parts]), kind="stable"))
 
+    def _expect(self, names: Collection[str]) -> None:
+        if origin := origin_of(self._path):
+            origin.expect(names)
+
     def _of_blocks(self, names: Collection[str], steps: Span) -> list[tuple[Scalars, np.ndarray]]:
         layouts = self._in_blocks([*self._segments, self._tail])
         series = {each: found for each, _ in layouts if (found := each.among(names))}
@@ -207,6 +213,7 @@ class IndexedFile:
     def _entries(self, kind: str) -> list[dict[str, Any]]:
         """Those of the segments' ``media`` or ``blocks``."""
         count, entries = self._listed.get(kind, (0, []))
+        self._expect([""])
         try:
             read = [self._read(e, partial(e.entries, kind)) for e in self._segments[count:]]
         except _Unsound:

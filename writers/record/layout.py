@@ -10,6 +10,7 @@ from pathlib import Path
 
 from writers.files import find, replacing
 from writers.notices import Notices
+from writers.urls import as_typed
 
 VERSION = 3
 _remembered = lru_cache(maxsize=1 << 12)  # for a sweep, making paths costs more than reading
@@ -23,6 +24,9 @@ _OWN_NAMES = re.compile(
 
 class RecordError(RuntimeError):
     """A run can't be opened or written. The message says why."""
+
+    def __str__(self) -> str:
+        return as_typed(super().__str__())
 
 
 @_remembered

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from writers.hollow import open_file
 from writers.record import layout
 from writers.record.setup import ask_the_gpus
 
@@ -51,7 +52,7 @@ def add(run: Path, number: int, sample: dict[str, Any]) -> None:
 
 def read(run: Path, number: int) -> Iterator[dict[str, Any]]:
     """Each has a ``step`` and a ``wall_time`` too."""
-    with suppress(FileNotFoundError), open(layout.side_file(run, number, "system"), "rb") as file:
-        for line in file:
+    with suppress(FileNotFoundError), open_file(layout.side_file(run, number, "system")) as file:
+        for line in file.read().splitlines():
             with suppress(ValueError):
                 yield json.loads(line)

@@ -91,15 +91,15 @@ class _Claim:
         has_flock = self._flock()
         earlier = patiently(self.read)
         if earlier is not None and self._is_alive(earlier):
-            raise _refusal(self._run, _describe(earlier))
+            raise _refusal(self._run, describe_holder(earlier))
         self._earlier, self._last_look = (earlier or {}).get("token"), time.time()
-        self._me = _this_process(self._run)
+        self._me = this_process() | {"token": os.urandom(8).hex(), "folder": str(self._run)}
         with suppress(OSError):  # a full disk must not stop the job. The thread tries again
             patiently(self._sign)
         if not has_flock:
             time.sleep(_SETTLE_S)
             if rival := patiently(self._rival):
-                raise _refusal(self._run, _describe(rival))
+                raise _refusal(self._run, describe_holder(rival))
         with suppress(RuntimeError):  # no thread can start at interpreter exit
             threading.Thread(target=self._keep_signing, name="writers-lock", daemon=True).start()
 
@@ -138,7 +138,7 @@ class _Claim:
             if error.errno != errno.EWOULDBLOCK:
                 return False
             holder = patiently(self.read)
-            who = _describe(holder) if holder else "a process that has locked the file .lock"
+            who = describe_holder(holder) if holder else "a process that has locked the file .lock"
             raise _refusal(self._run, who) from None
         return True
 
@@ -152,7 +152,7 @@ class _Claim:
         if time.time() - (holder.get("signed") or self._changed_at()) > _LONG_DEAD_S:
             return False
         logger.warning(
-            f"{self._run} was in use by {_describe(holder)}. Waiting {_WATCH_S:g} s, to see "
+            f"{self._run} was in use by {describe_holder(holder)}. Waiting {_WATCH_S:g} s, to see "
             "whether that is still alive."
         )
         deadline = time.monotonic() + _WATCH_S
@@ -206,7 +206,7 @@ class _Claim:
             holder, was_away = self.read(), time.time() - self._last_look > _WATCH_S
             known = self._me["token"], self._earlier  # a full disk may keep a dead one in place
             if holder and holder.get("token") not in known:
-                self._taker = _describe(holder)
+                self._taker = describe_holder(holder)
             elif holder is None and was_away and self._has_signed and self._run.is_dir():
                 self._taker = "another process, which has ended since"
             else:
@@ -218,15 +218,14 @@ class _Claim:
             )
 
 
-def _this_process(run: Path) -> Holder:
+def this_process() -> Holder:
+    born = birth(os.getpid())
     return {
-        "token": os.urandom(8).hex(),
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "birth": birth(os.getpid()),
+        "birth": born,
         "job": os.environ.get("SLURM_JOB_ID") or os.environ.get("PBS_JOBID"),
-        "folder": str(run),
-        "since": time.strftime("%Y-%m-%d %H:%M:%S"),
+        "since": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(born)),
     }
 
 
@@ -241,7 +240,7 @@ def birth(pid: Any) -> float | None:
     return None
 
 
-def _describe(holder: Holder) -> str:
+def describe_holder(holder: Holder) -> str:
     if not holder:
         return "an unknown process"
     job = f"job {holder['job']}, " if holder.get("job") else ""

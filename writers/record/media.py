@@ -14,6 +14,7 @@ import google_crc32c
 
 from writers.events.media.base import Content, Info, Media
 from writers.files import AppendFile, replacing, sync_file
+from writers.hollow import open_file, origin_of
 from writers.notices import logger
 
 _SMALL_BYTES = 64 << 10
@@ -106,16 +107,16 @@ class StoredContent(Content):
 
     def _read(self) -> bytes:
         _, offset, size = self._entry.get("pack") or (None, 0, -1)
-        with open(self.path, "rb") as file:
+        with open_file(self.path) as file:
             file.seek(offset)
             data = file.read(size)
         if google_crc32c.value(data) != self._entry["crc32c"]:
-            raise ValueError(f"{file.name} is damaged: its checksum is wrong")
+            raise ValueError(f"{self.path} is damaged: its checksum is wrong")
         return data
 
     def as_file(self, data: bytes, cache: Path) -> Path:
         """A file that holds `data`. For a small event it is made now, in `cache` if possible."""
-        if "pack" not in self._entry:
+        if "pack" not in self._entry and not origin_of(self.path):
             return self._record / "media" / self._file_name
         try:
             return _unpack(data, cache / self._file_name)

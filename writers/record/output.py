@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from writers.hollow import open_file
 from writers.record import layout
 
 HEAD_BYTES, TAIL_BYTES = 1 << 20, 4 << 20  # what is kept at least. In all it is at most 9 MB
@@ -36,7 +37,7 @@ def after(data: bytes, lines: int) -> tuple[bytes, int]:
 
 def read(run: Path, number: int, last_bytes: int | None = None) -> bytes:
     """Empty if none was kept. The end of it starts with a whole line."""
-    with suppress(FileNotFoundError), open(layout.side_file(run, number, "output"), "rb") as file:
+    with suppress(FileNotFoundError), open_file(layout.side_file(run, number, "output")) as file:
         is_cut = last_bytes and file.seek(max(file.seek(0, 2) - last_bytes, 0))
         return file.read().partition(b"\n")[2] if is_cut else file.read()
     return b""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from writers.files import replacing
+from writers.hollow import open_file
 from writers.masking import mask_code, mask_text
 from writers.record import layout
 
@@ -40,8 +41,9 @@ def save(run: Path, number: int, found: dict[str, Any]) -> None:
 def read(run: Path, number: int) -> dict[str, Any]:
     """Each is None where it isn't known."""
     unknown = dict.fromkeys(["diff", "packages", "hardware"])
-    with suppress(OSError, ValueError, TypeError):
-        return unknown | json.loads(layout.side_file(run, number, "setup").read_bytes())
+    path = layout.side_file(run, number, "setup")
+    with suppress(OSError, ValueError, TypeError), open_file(path) as file:
+        return unknown | json.loads(file.read())
     return unknown
 
 

@@ -10,14 +10,17 @@ import json
 import mmap
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import google_crc32c
 import pyarrow as pa
 
+from writers.hollow import HollowFile, open_file
 from writers.record.layout import RecordError
 
 _FIELDS = [
@@ -33,7 +36,7 @@ _SCHEMA_MESSAGES = {1: pa.schema(_FIELDS).serialize(), 2: SCHEMA.serialize()}
 _SCHEMA_MESSAGES[3] = _SCHEMA_MESSAGES[2]
 _WRITE = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
-_GROUP_BYTES = 1 << 18
+_GROUP_BYTES, _MAX_FETCHED_BYTES = 1 << 18, 1 << 25
 _SEAL = re.compile(rb"crc32c=([0-9a-f]{8}) size=([0-9a-f]{8}) offset=([0-9a-f]{12})(?: v([23]))?")
 # Private, since a FUSE mount may refuse a shared one. Read-only, so that it reserves no memory.
 _MAPPING: dict[str, Any] = (
@@ -114,28 +117,52 @@ def scan(
     path: Path, on_damage: Callable[[int, int], None], start: int = 0, stop: int = 2**62
 ) -> Iterator[Sealed]:
     """Each whole batch from `start` on. An end that a kill cut short isn't damage."""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         if (stop := min(file.seek(0, 2), stop)) <= start:
             return
-        with mmap.mmap(file.fileno(), stop, **_MAPPING) as view:
+        with _view(file, start, stop) as (view, limits):
             end = searched = start  # `end` is that of the last good batch
             saw_whole_seal = False
-            while seal := _SEAL.search(view, searched):
-                crc, size, offset = (int(field, 16) for field in seal.group(1, 2, 3))
-                (crc_start, crc_end), searched = seal.span(1), seal.end()
-                if not end <= offset <= seal.start() < offset + size <= len(view):
-                    continue
-                blanked = view[offset:crc_start] + b"0" * 8 + view[crc_end : offset + size]
-                saw_whole_seal = google_crc32c.value(blanked) != crc
-                if not saw_whole_seal:
-                    if offset > end:
-                        on_damage(end, offset)
-                    yield Sealed(view[offset : offset + size], offset, int(seal[4] or 1))
-                    end = searched = offset + size
-                    if hasattr(mmap, "MADV_DONTNEED") and end >> 22 != offset >> 22:
-                        view.madvise(mmap.MADV_DONTNEED)  # or all that was read stays resident
+            for limit in limits:
+                while seal := _SEAL.search(view, searched, limit):
+                    crc, size, offset = (int(field, 16) for field in seal.group(1, 2, 3))
+                    if limit < min(offset + size, stop):
+                        break
+                    (crc_start, crc_end), searched = seal.span(1), seal.end()
+                    if not end <= offset <= seal.start() < offset + size <= stop:
+                        continue
+                    blanked = view[offset:crc_start] + b"0" * 8 + view[crc_end : offset + size]
+                    saw_whole_seal = google_crc32c.value(blanked) != crc
+                    if not saw_whole_seal:
+                        if offset > end:
+                            on_damage(end, offset)
+                        yield Sealed(view[offset : offset + size], offset, int(seal[4] or 1))
+                        end = searched = offset + size
+                        if hasattr(mmap, "MADV_DONTNEED") and end >> 22 != offset >> 22:
+                            view.madvise(mmap.MADV_DONTNEED)  # or all that was read stays resident
             if saw_whole_seal or not _is_start_of_a_batch(view[end:]):
-                on_damage(end, len(view))
+                on_damage(end, stop)
+
+
+@contextmanager
+def _view(file: IO[bytes], start: int, stop: int) -> Iterator[tuple[mmap.mmap, Iterable[int]]]:
+    """With ever higher limits, up to which it has the file's bytes from `start` on."""
+    if not isinstance(file, HollowFile):
+        with mmap.mmap(file.fileno(), stop, **_MAPPING) as view:
+            yield view, [stop]
+        return
+
+    def fill() -> Iterator[int]:
+        end, size = copy.seek(file.seek(start)), _GROUP_BYTES
+        while end < stop and (data := file.read(min(size, stop - end))):
+            end, size = end + copy.write(data), min(4 * size, _MAX_FETCHED_BYTES)
+            copy.flush()
+            yield end
+
+    with tempfile.TemporaryFile() as copy:
+        copy.truncate(stop)
+        with mmap.mmap(copy.fileno(), stop, access=mmap.ACCESS_READ) as view:
+            yield view, fill()
 
 
 def _is_start_of_a_batch(data: bytes) -> bool:

@@ -10,7 +10,7 @@ from typing import Protocol
 from writers import patches, signals
 from writers.locks import in_forked_children
 from writers.notices import describe, logger
-from writers.process import early_exit_handlers, run_first_at_exit
+from writers.process import run_first_at_exit
 from writers.record.facts import Ending
 
 CLOSE_TIMEOUT_S = 60.0
@@ -21,7 +21,7 @@ _SIGNAL_SAVE_S = 5.0
 class Open(Protocol):
     """A run, or a writer that was made by hand."""
 
-    def begin_save(self, signal_name: str | None) -> None: ...
+    def begin_save(self, signal_name: str) -> None: ...
 
     def finish_save(self, deadline: float) -> None: ...
 
@@ -32,13 +32,11 @@ class Open(Protocol):
 
 _open: list[Open] = []
 _finalizers: list[object] = []
-_waits_at_exit: list[float] = []
 
 
 def register(thing: Open) -> None:
     _open.append(thing)
     run_first_at_exit(_at_exit)
-    early_exit_handlers.add(_before_exit)
     signals.listen(_on_signal)
     patches.note_exit_codes()
     # A child of multiprocessing may end without running `atexit`.
@@ -80,8 +78,7 @@ def _at_exit() -> None:
     is_interactive = hasattr(sys, "ps1")  # there, the last error was only one command's
     error = (None if is_interactive else getattr(sys, "last_value", None)) or sys.exc_info()[1]
     error = error or next(iter(patches.exit_codes), None)
-    timeout = max(CLOSE_TIMEOUT_S - sum(_waits_at_exit), min(CLOSE_TIMEOUT_S / 4, _SIGNAL_SAVE_S))
-    close_everything(timeout, Ending.of(error) if error else None)
+    close_everything(CLOSE_TIMEOUT_S, Ending.of(error) if error else None)
 
 
 def _on_signal(number: int, dies: bool) -> None:
@@ -90,20 +87,9 @@ def _on_signal(number: int, dies: bool) -> None:
         close_everything(_SIGNAL_CLOSE_S, Ending("stopped", signal=name))
         return
     # The user's handler may end the process at once, or let training go on to a checkpoint.
-    _save_everything(_SIGNAL_SAVE_S, name)
-
-
-def _before_exit() -> None:
-    """Other threads may yet put, so nothing is closed."""
-    start = time.monotonic()
-    _save_everything(CLOSE_TIMEOUT_S, None)
-    _waits_at_exit.append(time.monotonic() - start)
-
-
-def _save_everything(timeout: float, signal_name: str | None) -> None:
-    things, deadline = list(_open), time.monotonic() + timeout
+    things, deadline = list(_open), time.monotonic() + _SIGNAL_SAVE_S
     for thing in things:
-        thing.begin_save(signal_name)
+        thing.begin_save(name)
     for thing in things:
         thing.finish_save(deadline)
 

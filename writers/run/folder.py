@@ -3,13 +3,14 @@
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from writers.bucket.opening import Hold, Role
 from writers.files import PathLike, find, if_possible, move, patiently, replacing, writable_folder
 from writers.locks import in_forked_children
 from writers.notices import logger
@@ -35,6 +36,7 @@ class Folder(NamedTuple):
     weights: str = ""  # the file that the run starts from
     stall_s: float = STALL_S
     notify: Sequence[str] = ()
+    mirror: str | None = None  # the URL that gets a copy
 
 
 @contextmanager
@@ -48,7 +50,8 @@ def own_folder(folder: Folder, resuming: bool, saves_config: bool = True) -> Ite
     if get_rank() != 0 or (path := patiently(writable_folder(folder.path).resolve)) in _owned:
         yield None
         return
-    with lock_folder(path, "owner"):
+    role: Role = "resume" if resuming else "new"
+    with lock_folder(path, "owner"), closing(Hold(path, folder.mirror, role)) as hold:
         previous = None
         if resuming:
             patiently(lambda: layout.refuse_newer(path))
@@ -56,6 +59,7 @@ def own_folder(folder: Folder, resuming: bool, saves_config: bool = True) -> Ite
             previous = move_last_run_aside(folder)
         if saves_config:
             save_config(folder)
+        hold.begin()
         _owned.add(path)
         try:
             yield previous

@@ -15,6 +15,7 @@ from writers.record.facts import read_facts
 from writers.record.inherited import Share
 from writers.record.media import StoredContent
 from writers.record.source import Source
+from writers.urls import as_typed
 
 
 def is_cut_short(folder: Path) -> bool:
@@ -32,7 +33,9 @@ def inherit(folder: Path, parent: Path, step: int) -> None:
     (stored := Stored(parent)).refresh()
     source, before = stored.runs[-1], read_facts(parent, 0).get("parent") or {}
     ancestors = [*filter(None, [before.get("path")]), *before.get("ancestors", ())]
-    lineage = {"path": str(parent), "step": step} | ({"ancestors": ancestors} if ancestors else {})
+    lineage = {"path": as_typed(parent), "step": step} | (
+        {"ancestors": ancestors} if ancestors else {}
+    )
     if source.attempts and all(isinstance(each, RecordedAttempt) for each in source.attempts):
         found = {
             e.number: _share(cast(RecordedAttempt, e), parent, draft, step) for e in source.attempts

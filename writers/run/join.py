@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from writers.bucket.opening import shipper_of
 from writers.checks import ConfigError
 from writers.config.build import build_outlet
 from writers.config.settings import Settings, config_errors
@@ -41,6 +42,8 @@ def guests_of_a_joiner(run: Path, settings: Settings) -> list[Guest]:
         try:
             if section.name not in ("console", "record"):
                 guests.append(guest_for(run, lambda: settings, section.name, record.read))
+                if shipper := shipper_of(run):
+                    guests[-1].may_feed = shipper.may_feed
         except ConfigError as error:
             logger.warning(f"This process leaves {section.name} to others. {describe(error)}")
     return guests

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from writers.bucket.opening import Hold, restore
+from writers.bucket.store import Store
 from writers.checks import check_tags, whole_number
 from writers.config.build import build, check_all, folder_of, in_building_order
 from writers.config.defaults import BUILT_IN_BACKENDS, WRITERS
@@ -21,7 +23,7 @@ from writers.detectron2.shell import check_writers, configure, schedule_writers
 from writers.detectron2.writer import EventWriter
 from writers.events import current
 from writers.events.clock import NEVER
-from writers.files import PathLike, is_url, patiently
+from writers.files import PathLike, patiently
 from writers.masking import mask_text
 from writers.notices import logger
 from writers.process import get_rank
@@ -35,6 +37,7 @@ from writers.run.join import guests_of_a_joiner
 from writers.run.run import Output, Run
 from writers.run.start import Start, plan_start
 from writers.run.storage import RunStorage, close_left_open, run_of
+from writers.urls import local_path, url_of
 
 _WITH_NO_TRAINER = ("ALERTS", "SYSTEM_PERIOD", "NORM_PERIOD", "HISTOGRAM_PERIOD")
 _START_WAIT_S = 10  # for a run that is starting, before a joiner gives up
@@ -53,7 +56,7 @@ def open_run(
     tags: Iterable[str] | str = (),
     notes: str = "",
 ) -> RunStorage:
-    """Log to the folder `output_dir`, from any training loop::
+    """Log to `output_dir`, a folder or a URL such as ``s3://bucket/run``, from any training loop::
 
         run = open_run("output/run", cfg=args, resume=True)
         for step in range(first_step, 1000):
@@ -65,7 +68,8 @@ def open_run(
     iterations.
 
     Args:
-        backends: names as in ``WRITERS.BACKENDS``, and back ends or writers that you made.
+        backends: names as in ``WRITERS.BACKENDS``, and back ends or writers that you made. A URL
+            among them gets a copy of the run.
         period: how many steps there are between writes. The default is 20.
         start_iter: past 0, the run in the folder is resumed from there. At 0, it moves to
             ``previous/``.
@@ -73,7 +77,7 @@ def open_run(
             the run and shown in the dashboards. Its ``WRITERS`` and ``WANDB`` apply.
         resume: go on with the folder's run, if it has one. The steps that are trained again are
             hidden. Training from the start again is a new run.
-        parent: another run's folder. This run starts with its history before `start_iter`.
+        parent: another run's folder or URL. This run starts with its history before `start_iter`.
         join: a label, such as ``"eval"``, under which this process adds to the folder's run, while
             that trains or afterwards. The run keeps its status and config.
         tags, notes: for finding the run again, as with ``writers runs --where tag=baseline``. W&B
@@ -131,10 +135,6 @@ def _make(
 ) -> RunStorage:
     labels = {"tags": check_tags(tags), "notes": mask_text(str(notes or ""))}
     labels = {key: each for key, each in labels.items() if each}
-    if is_url(output_dir):
-        raise ValueError(
-            f"{output_dir} must be a local folder; only JSON and TensorBoard take a URL"
-        )
     launched.make_way()
     own_writers, given = [], dict[str, Any]()
     if backends is not None:
@@ -143,7 +143,7 @@ def _make(
         given["WRITERS.BACKENDS"] = [each for each in listed if isinstance(each, str)]
     if period is not None:
         given["WRITERS.PERIOD"] = whole_number("period", period)
-    folder = Path(output_dir).expanduser().absolute()
+    folder = local_path(output_dir).absolute()
     if join is not None:
         if start_iter or resume or labels or parent is not None:
             raise ValueError(
@@ -158,6 +158,10 @@ def _make(
     if is_training and (on := settings.monitors_that_are_on(but=_WITH_NO_TRAINER)):
         logger.warning(f"{on}: no effect here. That needs a trainer: the engine's or detectron2's.")
     close_left_open(folder.resolve())
+    if url := settings.mirror or url_of(folder):
+        restore(folder, url) if resume or start_iter else Store(url)  # which needs its package
+    if parent is not None:
+        restore(parent := local_path(parent), what="logs", is_needed=True)
     start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)
     start = start._replace(is_undecided=start.is_undecided and settings.uses("record"))
     settings.may_only_score = start.is_undecided
@@ -181,6 +185,7 @@ def _join(
     """It has the run's own settings and back ends. Those that it is given come on top."""
     if not (isinstance(label, str) and label):
         raise ValueError(f"join must be a label, such as 'eval', not {label!r}")
+    restore(folder, what="logs", is_needed=True)
     deadline = time.monotonic() + _START_WAIT_S
     while not patiently(partial(layout.attempt_numbers, folder)):
         if not is_held(folder) or time.monotonic() > deadline:
@@ -207,6 +212,9 @@ def _start_to_join(settings: Settings, own_writers: list[Any], label: str, run: 
     try:
         configure(run, settings.metrics, settings.max_backlog_mb)
         if get_rank() == 0:
+            run.call_at_the_close((hold := Hold(folder, None, "guest").begin()).close)
+            if hold.shipper:
+                hold.shipper.join()
             for worker in [Recorder(folder, joins=True), *guests_of_a_joiner(folder, settings)]:
                 run.add(Output(worker), worker.period or NEVER)
         _add_own_writers(run, settings, own_writers)

@@ -12,6 +12,8 @@ from typing import Any
 from weakref import WeakSet
 
 from writers import patches
+from writers.bucket.opening import shipper_of
+from writers.bucket.shipper import Shipper
 from writers.delivery.follower import Follower
 from writers.delivery.recorder import Recorder
 from writers.delivery.recording import HUNG_AFTER_S, Recording
@@ -445,7 +447,13 @@ class Run:
                 "being whole: a resume from here may leave a gap."
                 + "".join(f" {describe(error)}" for error in errors[:1])
             )
+        if (shipper := self._shipper()) and not shipper.flush(deadline, not self._recorders()):
+            return False
         return not missing and (bool(keepers) or not self.buffer.has_unkept_events())
+
+    def _shipper(self) -> Shipper | None:
+        folder = self.folder or (self.record.run if self.record else None)
+        return shipper_of(folder) if folder else None
 
     def flush_before_saves(self) -> None:
         """Have `torch.save` flush first, for as long as the run is open and has a record."""
@@ -455,10 +463,10 @@ class Run:
         if self._has_a_healthy_record():
             self.flush(HUNG_AFTER_S)
 
-    def begin_save(self, signal_name: str | None) -> None:
-        """Before the process may end: at a signal that the user handles, or as its exit begins."""
+    def begin_save(self, signal_name: str) -> None:
+        """At a signal that the user handles, since the process may end then."""
         self.cut("checkpoint")
-        for recorder in self._recorders() if signal_name else ():
+        for recorder in self._recorders():
             recorder.note(signal=signal_name)
         for worker in self._workers:
             worker.hand_over()
@@ -472,8 +480,13 @@ class Run:
             worker.wait_for(done, deadline)
         for worker in [output.worker for output in self._closing if output.worker]:
             worker.wait_until_ended(deadline)
+        if shipper := self._shipper():
+            shipper.flush(deadline, with_logs=True)
 
     # The end
+
+    def call_at_the_close(self, action: Callable[[], object]) -> None:
+        self._until_closed.callback(action)
 
     def storage_exited(self, error: BaseException | None) -> None:
         self.error, self.has_exited = error, True
@@ -500,6 +513,8 @@ class Run:
 
     def begin_close(self, ending: Ending | None, deadline: float) -> None:
         self._ended_as = self._ended_as or ending
+        if ending and ending.signal and (shipper := self._shipper()):
+            shipper.stop_by(deadline)
         self._end_the_watches()
         if self._ranks:
             self._ranks.expect_the_end()
@@ -554,6 +569,7 @@ class Run:
         """Close the outputs on the schedule, leave the ranks, and unlock the folder."""
         self._parents_record = None
         if not self.is_closed:
+            shipper = self._shipper()
             with self._until_closed:
                 self._end_the_watches()
                 if self._ranks:
@@ -562,6 +578,7 @@ class Run:
                 self._delivered_all = self.close_outputs(outputs, timeout)
                 if self._ranks:
                     self._ranks.begin_close(self.ending(), time.monotonic() + timeout)
+            self._delivered_all &= not shipper or shipper.finish()
             self.is_closed = True
             if self.folder or self.join:
                 self._is_unheard = "The run is closed: later puts go nowhere."

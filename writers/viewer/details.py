@@ -7,6 +7,7 @@ from writers.read import code, configs
 from writers.read.stored_run import StoredRun
 from writers.read.story import last_output, story
 from writers.read.sweep import Column
+from writers.urls import as_typed
 from writers.viewer.overview import Json
 from writers.viewer.watch import Watch
 
@@ -28,7 +29,7 @@ def details(watch: Watch, question: Json) -> Json:
     return {
         "story": [
             *story(run, with_traceback=False),
-            f"Folder: {run.folder}",
+            f"Folder: {as_typed(run.folder)}",
             *(["Versions: " + ", ".join(map(" ".join, versions.items()))] if versions else []),
         ],
         "attempts": {"columns": _ATTEMPTS, "rows": rows},

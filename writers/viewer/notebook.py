@@ -9,6 +9,7 @@ import threading
 import uvicorn
 
 from writers.files import PathLike
+from writers.urls import as_url
 from writers.viewer import HOST, server
 from writers.viewer.watch import Watch
 
@@ -55,7 +56,7 @@ def view(folder: PathLike = ".", height: int = 800, port: int | None = None) -> 
         port: by default any that is free. If the kernel is on another machine, choose one, and
             forward it, as with ``ssh -L 6116:127.0.0.1:6116``.
     """
-    key = os.path.abspath(os.path.expanduser(folder)), port
+    key = as_url(folder) or os.path.abspath(os.path.expanduser(folder)), port
     _views[key] = _views.get(key) or View(*key)
     _views[key].height = height
     return _views[key]

@@ -19,6 +19,7 @@ from writers.notices import describe
 from writers.read.standings import Standings
 from writers.read.sweep import QueryError
 from writers.record.layout import RecordError
+from writers.urls import as_typed
 from writers.viewer import (
     curves,
     details,
@@ -81,7 +82,7 @@ def make_app(watch: Watch, token: str, may_be_framed: bool = False) -> Starlette
             with reading:
                 return answer()
         except (QueryError, RecordError, OSError) as error:
-            return _json({"error": str(error)}, 404)
+            return _json({"error": as_typed(error)}, 404)
         except (LookupError, TypeError, ValueError) as error:
             return _json({"error": f"This can't be shown: {describe(error)}"}, 400)
 

@@ -12,6 +12,7 @@ from writers.read.find import Finder
 from writers.read.stored_run import StoredRun
 from writers.read.sweep import QueryError, Sweep
 from writers.record.layout import record_folder
+from writers.urls import as_typed
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ class _Doubt(NamedTuple):
 
 
 def run_named_in(text: str, runs: Sequence[StoredRun]) -> StoredRun | None:
-    named = [r for r in runs if re.search(rf"{re.escape(str(r.folder))}(?![\w-])", text)]
+    named = [r for r in runs if re.search(rf"{re.escape(as_typed(r.folder))}(?![\w-])", text)]
     return max(named, key=lambda run: (len(str(run.folder)), not run.is_earlier), default=None)
 
 

@@ -14,6 +14,7 @@ from writers.adapters.wandb.relay import SUMMARY, Relay
 from writers.adapters.wandb.tap import Tap, taps
 from writers.backends.wandb.ledger import last_run
 from writers.backends.wandb.start import start_as_asked
+from writers.bucket.opening import restored
 from writers.config.forms import SECTIONS, as_data
 from writers.files import find, move
 from writers.masking import mask_config
@@ -26,6 +27,7 @@ from writers.record.marks import PEER
 from writers.run.open_run import start_without_console
 from writers.run.run import Run
 from writers.run.storage import go_to
+from writers.urls import local_path
 
 _OUR_KEYS = {*SECTIONS, "OUTPUT_DIR"}  # which mean something in a run's config
 
@@ -37,14 +39,14 @@ def start(arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     given = {key: value for key, value in given.items() if value is not None}
     if given.get("mode") == "disabled" and not (own or log_dir):  # as on ranks that log nothing
         return init(**given)
-    log_dir = log_dir or launched.folder_for()
+    log_dir = local_path(log_dir) if log_dir else launched.folder_for()
     backends = own.get("backends", ["tensorboard", "wandb", "record"])
     own["backends"] = backends = [backends] if isinstance(backends, str) else list(backends)
     given |= {} if "wandb" in backends else {"mode": "disabled"}
     run_id = given.get("id") or os.environ.get("WANDB_RUN_ID")
     resume = given.get("resume") or os.environ.get("WANDB_RESUME")
     if log_dir and resume and not run_id:
-        given = last_run(log_dir) | given
+        given = last_run(restored(log_dir)) | given
     real = _start_with_no_secret(given)
     if any(each.real is real for each in taps):
         return real

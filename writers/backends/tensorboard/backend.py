@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from writers.backends.remote import Store, Uploading
+from writers.backends.remote import AtUrl
 from writers.backends.wandb import session
 from writers.checks import one_of
 from writers.delivery.backend import Backend
@@ -29,20 +29,19 @@ from writers.files import (
     find,
     finish_replacing,
     goes_on_from,
-    is_url,
     writable_folder,
 )
 from writers.notices import Notices, describe
 from writers.read.sources.event_frames import OWN_WRITER
+from writers.urls import as_url
 
 SUB_RUN_SUFFIX = ".split"  # marks the files in a sub-folder as part of the run above it
 EVENT_FILES = ("events.out.tfevents.*", f"*/events.out.tfevents.*{SUB_RUN_SUFFIX}")
-SIDE_FILES = ("superseded.events", "projector_config.pbtxt", "projector/*.tsv", "projector/*.png")
+_AT_A_URL = r"(.*/)?(events\.out\.tfevents\.[^/]+|superseded\.events)|projector(_config\.pbtxt|/.+)"
 _HPARAMS_FILE = "events.out.tfevents.0000000000.hparams"
 _NOT_SUB_RUNS = ("record", "wandb", "previous", "projector")
 _SUMMARY_WRITER_KEYWORDS = ("comment", "purge_step", "max_queue", "flush_secs", "filename_suffix")
 _MAX_TEMPLATES = 256
-_MAX_UPLOADED_BYTES = 128 << 10  # a file that grows is uploaded whole again
 _MAX_SHARE = 0.05  # of the time, spent on putting late events in their places
 _NOT_SYNCED = (
     "W&B's sync_tensorboard doesn't see this library's TensorBoard files. To get the events into "
@@ -66,12 +65,11 @@ def make(
         kwargs.get("purge_step"),
         like_torch,
     )
-    if not is_url(log_dir):
-        backend = TensorboardBackend(log_dir, *options)
-        backend.reserved_names = backend.reserved_names if reserves_names else ()
-        return backend
-    store = Store(str(log_dir), [*EVENT_FILES, *SIDE_FILES])
-    return Uploading(store, lambda local: TensorboardBackend(local, *options, _MAX_UPLOADED_BYTES))
+    if url := as_url(log_dir):
+        return AtUrl(url, _AT_A_URL, lambda local: TensorboardBackend(local, *options))
+    backend = TensorboardBackend(log_dir, *options)
+    backend.reserved_names = backend.reserved_names if reserves_names else ()
+    return backend
 
 
 class _Late(NamedTuple):
@@ -87,7 +85,6 @@ class TensorboardBackend(Backend):
     """
     Args:
         like_torch: write events in their order even if a step goes back, and reserve no name.
-        max_file_bytes: a file that has passed it at a flush is ended, and a new one takes over.
     """
 
     def __init__(
@@ -97,7 +94,6 @@ class TensorboardBackend(Backend):
         suffix: str,
         purge_step: int | None,
         like_torch: bool = False,
-        max_file_bytes: float = math.inf,
     ) -> None:
         event_pb2 = _import_messages()
         from writers.backends.tensorboard import event_files, hparams, projector, summaries
@@ -109,7 +105,7 @@ class TensorboardBackend(Backend):
         if like_torch:
             self.reserved_names = ()
 
-        self._max_file_bytes, self._notices = max_file_bytes, Notices()
+        self._notices = Notices()
         self._continued: set[str] = set()  # runs whose next file goes on from an ended one
         self._protos, self._frame, self._summaries = event_pb2, framed, summaries
         self._event_files, self._projector = event_files, projector
@@ -211,11 +207,8 @@ class TensorboardBackend(Backend):
     def flush(self) -> None:
         if self._late:
             self._insert_the_late()
-        for run, file in list(self._files.items()):
+        for file in self._files.values():
             file.sync()
-            if file.size > self._max_file_bytes:
-                self._files.pop(run).close()
-                self._continued.add(run)
 
     def close(self, failed: bool) -> None:
         if self._late:

@@ -39,6 +39,7 @@ class History:
         self._classes: ClassNumbers | None = None
         self._notices = Notices()
         self._is_verbatim = session.ledger().is_verbatim
+        self._unnoted = session.ledger().unnoted() if session.is_ours else range(0)
         if not self._is_verbatim:
             self._run.define_metric("iteration", hidden=True)
         if session.is_ours and not self._is_verbatim:  # the user's charts keep their axis
@@ -56,8 +57,10 @@ class History:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="writers-")))
                 media += self._pieces(batch, folder)
             done = self._rows_logged.get(batch, 0)
-            entries = rows.entries(batch.rows, media)[done:]
             ledger, summary = self.session.ledger(), self._summary_to_keep(batch)
+            entries = rows.entries(batch.rows, media)
+            ledger.note_as_there([each for each in entries if each.step in self._unnoted])
+            entries = [each for each in entries if each.step not in self._unnoted][done:]
             planned = self.session.plan(entries)
             ledger.note(entries, [step for step, _ in planned])
             for count, (entry, place) in enumerate(zip(entries, planned, strict=True), done + 1):
@@ -66,6 +69,8 @@ class History:
                     self._as_the_script_would(entry, place[0], new)
                 self._log(entry, batch)
                 self._rows_logged[batch] = count
+        if self._unnoted and any(each.step >= self._unnoted.stop for each in entries):
+            self._unnoted = range(0)  # what comes later for those steps is new
         if summary:
             self._run.summary.update(summary)
 

@@ -6,9 +6,10 @@ the last ``_step`` on the server, or in a local log, says how much of the ledger
 """
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import orjson
 
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry
+from writers.bucket.state import notes_in
 from writers.delivery.batch import Point
 from writers.files import AppendFile, PathLike, find
 from writers.notices import Notices
@@ -52,6 +54,8 @@ class Ledger:
         self._notices = Notices()
         self._has_record = bool(home and attempt_numbers(home))
         starts = [line for line in _read(self.path) if "folder" in line]
+        is_here = any((self.path.parent / each["folder"]).exists() for each in starts[-1:])
+        self._is_restored = bool(home and notes_in(home)) and not is_here
         self.is_verbatim = is_verbatim or any(each.get("verbatim") for each in starts)
         self.first_row = None
         if not any(each["folder"] == self._start["folder"] for each in starts):
@@ -73,6 +77,22 @@ class Ledger:
     def held(self) -> Iterator[Point]:
         for _, rows in self._by_start():
             yield from (point for row in rows for point in _points(row))
+
+    def unnoted(self) -> range:
+        """The steps that the server has, though their lines went with a machine's disk.
+
+        That can be told only if ``_step`` has been keeping pace with the step.
+        """
+        if not (self._is_restored and self._start["online"] and self.first_row) or self.is_verbatim:
+            return range(0)
+        rows = [row for _, own in self._by_start() for row in own if "put_at" in row][-4:]
+        lags = {row["row"] - row["step"] for row in rows} or {0}
+        if len(lags) > 1 and min(lags):
+            return range(0)
+        return range(max([row["step"] + 1 for row in rows], default=0), self.first_row - min(lags))
+
+    def note_as_there(self, entries: Sequence[Entry]) -> None:
+        note_beside(self.path, [(0, each.step, each.names) for each in entries])
 
     def first_free_step(self) -> int:
         """Offline, W&B counts each start of a run from 0 again."""
@@ -123,6 +143,13 @@ class Ledger:
         return end
 
 
+def announce(home: Path) -> str:
+    """The id for a run that is yet to start, so that a bucket can have it first."""
+    run_id = os.urandom(4).hex()
+    _append(home / "wandb" / f"ledger-{run_id}.jsonl", [{"id": run_id, "row": 0}])
+    return run_id
+
+
 def note_beside(path: Path, calls: Sequence[tuple[int, int, Sequence[str]]]) -> None:
     """A script's calls, of which a row may have several: the row, the step and the names."""
     lines = [{"row": row, "step": step, "names": names} for row, step, names in calls if names]
@@ -161,7 +188,7 @@ def last_run(*folders: PathLike | None) -> dict[str, str]:
     """The id, project and entity of the newest run in the first of the folders that has any."""
     for folder in folders:
         for path in sorted(_ledgers(folder), key=lambda path: -path.stat().st_mtime_ns):
-            for line in _read(path):
+            for line in [e for e in islice(_read(path), 2) if "id" in e][-1:]:
                 return {key: line[key] for key in ("id", "project", "entity") if line.get(key)}
     return {}
 

@@ -11,9 +11,10 @@ from typing import Any
 from weakref import WeakSet
 
 from writers import internals
-from writers.backends.wandb.ledger import Ledger, last_run, run_ids
+from writers.backends.wandb.ledger import Ledger, announce, last_run, run_ids
 from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
+from writers.bucket.state import notes_in, wait_until_sent
 from writers.files import find
 from writers.locks import in_forked_children
 
@@ -137,6 +138,9 @@ def begin(
             arguments = last_run(home, arguments.get("dir")) | arguments
         if setting(arguments, "id", "run_id") and not setting(arguments, "resume"):
             arguments["resume"] = "allow"  # offline too, for ``wandb sync``
+    if home and notes_in(home) and not setting(arguments, "id", "run_id"):
+        arguments["id"] = announce(home)
+        wait_until_sent(home)
     has_others = sys.modules["wandb"].run is not None or bool(_sessions)
     session = Session(start(arguments, has_others, stays_online), True, home)
     if not session.run.disabled:

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 from detectron2.engine import DefaultTrainer
 from detectron2.engine import hooks as their_hooks
 
+from writers.config.folders import localise
 from writers.detectron2.trainer.attachment import Attachment, TrainersWriters, attachment_of
 from writers.detectron2.trainer.doubles import without_doubles
 from writers.detectron2.trainer.errors.switch import analysing_errors
 from writers.detectron2.trainer.forms import build_writers, read_settings, settings_of
 from writers.notices import logger
 from writers.process import get_rank
+from writers.urls import as_url
 
 if TYPE_CHECKING:
     from detectron2.engine import DefaultTrainer as _Trainer
@@ -29,8 +31,18 @@ class WritersMixin(_Trainer):
 
     detectron2's models, hooks and hand-written writers put into that storage and read from it as
     before. The writers come from ``cfg.WRITERS``. A start at iteration 0 moves an earlier run in
-    ``OUTPUT_DIR`` aside.
+    ``OUTPUT_DIR`` aside. That may be a URL.
     """
+
+    def __init__(self, cfg: Any, *arguments: Any, **options: Any) -> None:
+        if as_url(cfg.OUTPUT_DIR):
+            localise(cfg := cfg.clone(), resuming=False)
+        super().__init__(cfg, *arguments, **options)
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """detectron2's, once a run in a bucket has had its last checkpoint fetched."""
+        localise(self.cfg, resume)
+        super().resume_or_load(resume)
 
     def build_writers(self) -> list[Any]:
         """The writers that ``cfg.WRITERS`` names. Override this to add your own::

@@ -1,0 +1,1 @@
+"""Runs at fsspec URLs: a follower that ships a folder's bytes, and a source that reads them."""
