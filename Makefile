@@ -17,6 +17,9 @@ PYTEST := -m pytest -n 3
 # The linter and the type checker of the page's JavaScript, and Firefox.
 PAGE_TOOLS ?= .venv-page
 
+# Microsoft's stand-in for Azure's store. It needs npm.
+AZURITE := .venv-azurite/node_modules/.bin
+
 # Python 3.10 with the lowest release of each dependency, the extras' too.
 LOWEST ?= .venv-lowest
 FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml))
@@ -41,8 +44,8 @@ test-trainers: $(VENV)/.installed-dev
 test-faults: $(VENV)/.installed-dev
 	$(BIN)/python $(PYTEST) -m faults $(ARGS)
 
-test-services: $(VENV)/.installed-dev
-	$(BIN)/python $(PYTEST) -m services $(ARGS)
+test-services: $(VENV)/.installed-dev $(AZURITE)/azurite-blob
+	PATH="$(abspath $(AZURITE)):$$PATH" $(BIN)/python $(PYTEST) -m services $(ARGS)
 
 # It needs chromium on the PATH.
 test-page: $(VENV)/.installed-dev $(PAGE_TOOLS)/bin/tsc
@@ -80,7 +83,7 @@ test-lowest-libraries: $(LOWEST)/.installed
 	$(LOWEST)/bin/python $(PYTEST) -m 'libraries and not trainers' $(ARGS)
 
 benchmark: $(D2)/.installed
-	$(D2)/bin/python -m pip install --quiet mmengine playwright
+	$(D2)/bin/python -m pip install --quiet mmengine playwright 'moto[server]' s3fs
 	$(D2)/bin/python -m compileall -q writers  # as pip does when it installs
 	$(D2)/bin/python tools/benchmark.py $(ARGS)
 
@@ -100,6 +103,9 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 
 $(PAGE_TOOLS)/bin/tsc:
 	$(conda-create) $(abspath $(PAGE_TOOLS)) biome=2.4 typescript=5.9 firefox geckodriver
+
+$(AZURITE)/azurite-blob:
+	npm install --prefix .venv-azurite --no-audit --no-fund --ignore-scripts --loglevel error azurite@3
 
 $(D2)/bin/python:
 	$(conda-create) $(abspath $(D2)) python=3.12 'detectron2=*=cpu*' pip

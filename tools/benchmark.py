@@ -333,6 +333,29 @@ def layers() -> None:
             )
 
 
+def buckets() -> None:
+    ways = [("ours", 0.1), ("ours", 0.002), ("ours as one", 0.1), ("SummaryWriter", 0.1)]
+    for library, step_s in ways:
+        run = measure("buckets.writing", library=library, step_s=step_s)
+        print(
+            f"{library}, {run['steps']:,.0f} steps in two minutes: {run['requests']:.0f} requests; "
+            f"{run['sent'] / 1e6:.2f} MB sent, {run['stored'] / 1e6:.2f} stored "
+            f"({run['sent'] / run['stored']:.2f}x; at most 1.5x), {run['local'] / 1e6:.2f} on "
+            f"disk; the longest step's logging {duration(run['longest'])}",
+            flush=True,
+        )
+    lost = measure("buckets.vanishing", jobs=12)
+    print(f"lost with 12 machines: {duration(lost['median'])}, at most {duration(lost['most'])}")
+    cost = measure("buckets.reading", runs=100, steps=20_000)
+    for way in ("cold", "warm", "whole"):
+        print(
+            f"one metric of 100 runs, {way}: {duration(cost[way])}, "
+            f"{cost[f'{way}_requests']:.0f} requests, {cost[f'{way}_received'] / 1e6:.2f} MB "
+            f"for its own {cost['own'] / 1e6:.2f}",
+            flush=True,
+        )
+
+
 def failures() -> None:
     """These seeds were kept aside until the method was fixed."""
     for job, seeds in [("transformer", range(100, 105)), ("mask_rcnn", range(100, 102))]:
@@ -345,7 +368,7 @@ def failures() -> None:
 
 def main() -> None:
     speed = (real_step, profile, launcher, step, scalars, every_value, media, imports, ranks)
-    scale = (reading, sweeps, sweep_sizes, viewer, long_runs, faults, memory, odd_loads)
+    scale = (reading, sweeps, sweep_sizes, viewer, long_runs, faults, buckets, memory, odd_loads)
     parts = {part.__name__: part for part in (*speed, *scale, errors, layers, alerts, failures)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

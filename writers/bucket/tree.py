@@ -99,7 +99,9 @@ class Tree:
                 if len(seen := seen | {*level}) > _MAX_FOLDERS:
                     raise RecordError(f"{path} has over {_MAX_FOLDERS:,} folders; name one nearer")
                 level = [
-                    name for found in in_parallel(partial(self._try, top), level) for name in found
+                    name
+                    for found in in_parallel(partial(self._try, top, not fresh_s), level)
+                    for name in found
                 ]
             for name in [e for e in self._inside.keys() - seen if _is_within(e, top)]:
                 self._forget(name)
@@ -112,19 +114,19 @@ class Tree:
             known.pop(name, None)
         shutil.rmtree(self._folder / name, ignore_errors=True)
 
-    def _try(self, top: str, name: str) -> list[str]:
+    def _try(self, top: str, is_thorough: bool, name: str) -> list[str]:
         """A run that is damaged or closed to this key stops no other."""
         try:
-            return self._visit(name)
+            return self._visit(name, is_thorough)
         except BucketError as error:
             if name == top or isinstance(error, Outage):
                 raise
             self._notices.warn_once(str(error), f"{name} is left out: {error}")
             return []
 
-    def _visit(self, name: str) -> list[str]:
-        """Returns the folders within. A run of ours that hasn't changed costs one request."""
-        if (run := self._runs.get(name)) and not run.refresh(self.with_earlier):
+    def _visit(self, name: str, is_thorough: bool) -> list[str]:
+        """Returns the folders within. Unless it `is_thorough`, a run at rest is one request."""
+        if (run := self._runs.get(name)) and not (run.refresh(self.with_earlier) or is_thorough):
             return self._inside[name]
         listing = self._store.list(name)
         folders = {each for each in listing.folders if not _NO_LOGS.fullmatch(each)}
