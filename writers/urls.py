@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 _SQUEEZED = re.compile(r"^(s3a?|gs|gcs|az|abfss?):/(?!/)")  # by `Path`
-_WITH_A_KEY = re.compile(r"://[^/]*:[^/]*@|\?")
+_WITH_A_KEY = re.compile(r"://[^/]*:(?!\d+/).*@|\?")
 
 other_roots: list[Path] = []  # under which readers have their copies
 
@@ -18,7 +18,8 @@ other_roots: list[Path] = []  # under which readers have their copies
 def as_url(path: object) -> str | None:
     """None for a local path."""
     text = _SQUEEZED.sub(r"\1://", str(path))
-    return text.rstrip("/") if "://" in text else None
+    protocol, mark, rest = text.partition("://")
+    return f"{protocol}://{rest.rstrip('/')}" if mark else None
 
 
 def cache_folder() -> Path:
@@ -34,8 +35,8 @@ def under(root: Path, url: str) -> Path:
             f"this {protocol}:// URL has a password or a query, which could end up in a log. Give "
             "those by the store's variables, or in fsspec's config"
         )
-    if {"", ".", ".."} & set(parts):
-        raise ValueError(f"{url} has an empty part, '.' or '..' in its path")
+    if not rest or "::" in rest or {"", ".", ".."} & set(parts):
+        raise ValueError(f"{url} has an empty part, '.', '..' or '::' in its path")
     return root.joinpath(quote(f"{protocol}://{host}", safe=""), *parts)
 
 

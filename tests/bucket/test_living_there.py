@@ -1,7 +1,7 @@
 """A run whose home is a URL, or that is mirrored to one."""
 
 import shutil
-from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ from tests.support.buckets import BACKENDS, points, train
 from tests.support.commands import writers
 from tests.support.processes import wait_until
 from tests.support.readers import read_json, read_tensorboard
-from writers import EventStorage, RecordWriter, local_folder, open_run, read_run, read_runs
+from writers import EventStorage, RecordWriter, open_run, read_run, read_runs
 from writers.bucket.pieces import Pieces
-from writers.bucket.store import Store
+from writers.bucket.store import Outage, Store
 from writers.record.layout import RecordError
 from writers.urls import local_path
 
@@ -196,28 +196,13 @@ def test_a_run_that_is_deleted_in_the_bucket_is_gone(bucket):
 def test_deleting_one_side_of_a_live_run_loses_nothing(bucket, tmp_path, what):
     def delete(run):
         assert run.flush()
-        shutil.rmtree(tmp_path / ("bucket" if "bucket" in what else "machines"))
+        (tmp_path / ("bucket" if "bucket" in what else "machines")).rename(tmp_path / "gone")
+        shutil.rmtree(tmp_path / "gone", ignore_errors=True)
         run.flush()
 
     train(bucket.url, 0, 10)
     train(bucket.url, 10, 20, {15: delete})
     assert bucket.recorded() == points(0, 10) + points(10, 20)
-
-
-def test_the_users_own_files_come_back(bucket, machine):
-    def save(run):
-        folder = Path(local_folder(bucket.url))
-        (folder / "weights").mkdir()
-        (folder / "weights/last.pt").write_bytes(b"weights")
-
-    train(bucket.url, 0, 5, {2: save})
-    machine()
-    assert Path(local_folder(bucket.url), "weights/last.pt").read_bytes() == b"weights"
-    assert local_folder("output/a") == "output/a"
-    machine()
-    train(bucket.url, 0, 5)
-    assert bucket.files.cat(f"{bucket.url}/previous/1/weights/last.pt") == b"weights"
-    assert not Path(local_folder(bucket.url), "weights/last.pt").exists()
 
 
 def test_a_record_writer_that_is_made_by_hand(bucket):
@@ -283,6 +268,8 @@ def test_a_reader_finds_the_table_from_a_few_pieces(bucket, monkeypatch):
         ("oci://bucket/run", "Install ocifs"),
         ("sftp://me:hunter2hunter2@host/run", "has a password"),
         ("s3://bucket/run?X-Amz-Signature=hunter2hunter2", "has a password or a query"),
+        ("memory://AKIA:hunter2/hunter2@bucket/run", "has a password"),
+        ("s3://", "an empty part"),
         ("s3://bucket/../../run", r"'\.\.'"),
     ],
 )
@@ -291,3 +278,67 @@ def test_a_url_that_cannot_work_is_refused_at_once(url, message, tmp_path):
         with pytest.raises((ValueError, RecordError), match=message) as caught:
             use(url)
         assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("start", [0, 5])
+@pytest.mark.parametrize("harm", ["deleted", "older"])
+def test_a_folder_that_has_lost_files_takes_none_from_the_bucket(bucket, tmp_path, start, harm):
+    """Its notes, which are hidden, still say that it is level."""
+    folder, backends = tmp_path / "out", [*BACKENDS, bucket.url]
+    train(folder, 0, 3, backends=backends)
+    shutil.copytree(folder / "record", tmp_path / "backup")
+    train(folder, 3, 8, backends=backends)
+    for path in folder.glob("[!.]*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if harm == "older":
+        shutil.copytree(tmp_path / "backup", folder / "record")
+    else:
+        (folder / ".config.yaml").unlink()
+    assert train(folder, start, 9, backends=backends, value=9)
+    whole = points(0, 3) + points(3, 8)
+    if start and harm == "deleted":
+        bucket.assert_has(whole[:5] + points(5, 9, 9))
+    else:
+        bucket.assert_has(whole, "previous/1")
+        assert bucket.recorded()[-4:] == points(5, 9, 9)
+
+
+def test_an_attempt_and_a_joiner_with_one_number_both_stay(bucket, machine, monkeypatch, warnings):
+    train(bucket.url, 0, 3)
+    machine()
+    with open_run(bucket.url, join="eval") as other:
+        other.log({"AP": 1}, 2)
+    machine("first")
+    with monkeypatch.context() as outage:
+        outage.setattr(Store, "get", Mock(side_effect=Outage("down")))
+        assert train(bucket.url, 3, 6, {4: lambda _: outage.undo()})
+    bucket.assert_has(points(0, 3) + points(3, 6))
+    assert bucket.recorded("AP", "previous/1") == [(2, 1)] and "joiner" in warnings[-1]
+
+
+def test_a_resume_that_turns_out_to_be_stale_is_told_so(bucket, machine, monkeypatch, warnings):
+    train(bucket.url, 0, 3)
+    machine()
+    train(bucket.url, 3, 9)
+    machine("first")
+    with monkeypatch.context() as outage:
+        outage.setattr(Store, "get", Mock(side_effect=Outage("down")))
+        assert not train(bucket.url, 3, 6, {4: lambda _: outage.undo()}, value=7)
+    bucket.assert_has(points(0, 3) + points(3, 9))
+    assert "has been taken" in warnings[-1] and "ANOTHER_URL" in warnings[-1]
+
+
+def test_a_move_whose_answer_is_lost_is_made_once(bucket, monkeypatch):
+    create, lost = Store.create, []
+
+    def lose_the_first(*arguments):
+        is_new = create(*arguments)
+        if not lost and not lost.append(1):
+            raise Outage("no answer")
+        return is_new
+
+    train(bucket.url, 0, 5)
+    monkeypatch.setattr(Store, "create", lose_the_first)
+    assert train(bucket.url, 0, 3, value=9)
+    bucket.assert_has(points(0, 5), "previous/1")
+    assert [each.name for each in bucket.copy("previous").iterdir()] == ["1"]

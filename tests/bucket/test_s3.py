@@ -14,6 +14,7 @@ from tests.support.processes import run_code
 from tests.support.readers import read_json, read_tensorboard
 from tests.support.servers import TensorBoard
 from writers import EventStorage, JSONWriter, local_folder, open_run, read_run, read_runs
+from writers.frontends import SummaryWriter
 from writers.record.layout import RecordError
 
 pytestmark = pytest.mark.services
@@ -148,8 +149,8 @@ def test_of_two_jobs_that_start_together_one_is_refused(s3):
         from tests.support.buckets import train
         from writers.bucket import opening
         looked = opening._wait_for_the_rival
-        def together(mirror):
-            looked(mirror)
+        def together(replica):
+            looked(replica)
             open(f"ready{sys.argv[2]}", "w").close()
             while len(__import__("glob").glob("ready*")) < 2:
                 time.sleep(0.001)
@@ -194,7 +195,7 @@ def test_an_end_with_no_close_sends_everything(s3, ending, code, status):
 
 
 def test_bytes_follow_what_is_stored_and_tensorboard_reads_the_parts(s3, monkeypatch):
-    monkeypatch.setattr("writers.bucket.dispatch._PARTS_APART", 0)
+    monkeypatch.setattr("writers.bucket.logs._PARTS_APART", 0)
     noise = np.random.default_rng(0)
     with open_run(s3.url, BACKENDS, 1) as run:
         for step in range(1000):
@@ -282,3 +283,19 @@ def test_a_long_json_file_is_extended_not_sent_again(s3):
             assert step < 14 or storage.flush()
     assert s3.proxy.bytes_sent < 1.2 * s3.files.du(s3.url)
     assert read_json(s3.copy()).series("x") == points(0, 20)
+
+
+def test_a_flush_of_a_summary_writer_sends_no_json_again(s3):
+    with SummaryWriter(s3.url, backends=BACKENDS) as writer:
+        for step in range(30):
+            for number in range(20):
+                writer.add_scalar(f"{number:0200}", number, step)
+            writer.flush()
+    assert s3.proxy.bytes_sent < 1.5 * s3.files.du(s3.url)
+
+
+def test_a_reader_gives_up_on_a_store_that_hangs(s3, monkeypatch):
+    monkeypatch.setattr("writers.bucket.store._PATIENCE_S", 0.2)
+    s3.proxy.fault = "hang"
+    with pytest.raises(RecordError, match="it doesn't answer"):
+        read_run(s3.url)

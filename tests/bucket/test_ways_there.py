@@ -9,7 +9,7 @@ from fvcore.common.checkpoint import Checkpointer
 
 from tests.support.buckets import points, train
 from tests.support.commands import writers
-from tests.support.processes import Python, run_code, run_python, run_ranks, wait_until
+from tests.support.processes import Python, run_python, run_ranks, wait_until
 from tests.support.readers import read_json, read_tensorboard, read_wandb
 from tests.support.training import make_trainer
 from writers import build_writers, engine, local_folder, read_run, read_runs
@@ -64,36 +64,6 @@ def test_the_engines_checkpointers(bucket, machine):
     assert f"{bucket.url}/model_best.pth" in writers("runs", bucket.url, "--sort", "AP")
 
 
-def test_a_checkpoint_is_pruned_there_only_while_its_run_is_open(bucket, monkeypatch):
-    def save(name, *others):
-        def action(run):
-            (folder / name).write_text(name)
-            (folder / "last_checkpoint").write_text(name)
-            [(folder / each).unlink() for each in others]
-            assert run.flush()
-            wait_until(lambda: bucket.files.exists(f"{bucket.url}/{name}"))
-
-        return action
-
-    folder = Path(local_folder(bucket.url))
-    train(bucket.url, 0, 9, {2: save("a.pth"), 4: save("b.pth", "a.pth"), 6: save("c.pth")})
-    (folder / "b.pth").unlink()
-    train(bucket.url, 9, 12)
-    assert sorted(each.name for each in bucket.copy().glob("*.pth")) == ["b.pth", "c.pth"]
-
-
-def test_a_file_that_is_saved_after_the_close_goes_up_at_the_exit(s3):
-    code = """
-        import sys, writers
-        folder = writers.local_folder(sys.argv[1])
-        with writers.open_run(sys.argv[1], ["record"]) as run:
-            run.log({"x": 1})
-        open(f"{folder}/final.pt", "wb").write(bytes(33 << 20))
-    """
-    run_code(code, s3.url)
-    assert s3.files.size(f"{s3.url}/final.pt") == 33 << 20
-
-
 def test_the_train_command(bucket, machine):
     def command(*words):
         machine()
@@ -140,6 +110,13 @@ def test_a_command_with_no_run_of_its_own_is_seen_while_it_runs(bucket):
     Path("seen").touch()
     job.finish(3)
     assert read_run(bucket.url).status == "failed" and "begun" in writers("logs", bucket.url)
+
+
+def test_a_run_in_a_folder_that_the_command_names_is_mirrored(bucket):
+    script = "import writers; writers.open_run('runs/x', ['json']).log({'x': 1}); print('words')"
+    run_python("-m", "writers.cli", "run", "--dir", bucket.url, "--", sys.executable, "-c", script)
+    assert list(read_runs(bucket.url)) == ["runs/x"] and bucket.recorded() == [(0, 1)]
+    assert "words" in writers("logs", bucket.url)
 
 
 def test_sync_follows_live_runs_into_a_bucket(bucket):

@@ -21,7 +21,7 @@ import writers
 from tests.support.kill_and_resume import before_call, die, die_after
 from tests.support.training import make_trainer
 from writers import engine
-from writers.bucket import shipper, turns
+from writers.bucket import lane, saved, shipper, turns
 from writers.bucket.plain import PlainFiles
 from writers.bucket.store import Store
 from writers.config.build import folder_of
@@ -35,6 +35,7 @@ MOMENTS = ("any time", "piece", "file", "any time", "start")
 def attempt(url, number, moment, chance):
     socket.gethostname = lambda: f"machine{number}"
     turns.SILENT_S, shipper.EVERY_S = 0.1, chance.choice([0.05, 15])
+    lane._LOOK_EVERY_S = saved._SETTLED_S = 0.02  # noqa: SLF001
     if moment == "start":
         die_after(chance.uniform(0.2, 1.5))
     trainer = make_trainer()
@@ -54,7 +55,8 @@ def attempt(url, number, moment, chance):
                 os.replace("draft", "flushed")
             if trainer.iter == start + 2 * CHECKPOINT_PERIOD and moment:
                 die_after(chance.uniform(0, 0.4) if moment == "any time" else 1)
-                owner, name = (Store, "create") if moment == "piece" else (PlainFiles, "send")
+                sending = PlainFiles, chance.choice(["send", "send_a_log"])
+                owner, name = (Store, "create") if moment == "piece" else sending
                 before_call(owner, name, lambda: die_after(chance.uniform(0, 0.03)))
 
     section = {"BACKENDS": ["json", "tensorboard", "wandb", "record"], "PERIOD": PERIOD}

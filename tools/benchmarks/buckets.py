@@ -95,7 +95,7 @@ def writing(folder: str, library: str, step_s: float, seconds: float = 120) -> R
             "ours as one": writers.frontends.SummaryWriter,
         }
         url = "s3://bucket/run"
-        run = (
+        run: Any = (
             kinds[library](url, flush_secs=15)
             if library in kinds
             else writers.open_run(url, _BACKENDS)

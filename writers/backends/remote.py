@@ -3,14 +3,12 @@
 import re
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import wait
 from pathlib import Path
 
-from writers.bucket.contents import Kind, walk
-from writers.bucket.dispatch import Dispatch, Sight
+from writers.bucket.contents import Found, Kind
 from writers.bucket.lane import Lane
 from writers.bucket.plain import PlainFiles
 from writers.bucket.store import BucketError, NoStore, Store
@@ -43,10 +41,10 @@ class AtUrl(Wrapper):
         super().__init__(make(self._local))
         self.location = self._store.url
         self._files = PlainFiles(self._store, self._local)
-        self._dispatch, self._notices = Dispatch(self._files), Notices()
+        self._notices = Notices()
         self._is_open = self._is_new = False
         self._aside: int | None = None  # where the last run's files are going
-        self._due, self._lock = 0.0, threading.Lock()
+        self._due = 0.0
         self._lane = Lane(self._send, self._is_due, self._tell)
         self._files.on_progress = self._lane.note_progress
 
@@ -54,7 +52,7 @@ class AtUrl(Wrapper):
         """A resume must read what is there first. A new run needn't wait."""
         if not self._is_open:
             if resuming:
-                with self._files.sent.locked():
+                with self._files.locked():
                     self._files.receive(self._files.find((), self._pattern))
             self._is_new, self._is_open = not resuming, True
         super().open(resuming)
@@ -73,8 +71,8 @@ class AtUrl(Wrapper):
     def end_run(self, failed: bool) -> None:
         self.flush()
         self.inner.close(failed)
-        with self._lock, self._files.sent.locked():
-            for each in walk(self._local, "", True, set()):
+        with self._files.locked():
+            for each in self._own_files():
                 each.path.unlink()
             self._files.sent.clear()
             self._is_open = False
@@ -96,18 +94,22 @@ class AtUrl(Wrapper):
     def _send(self) -> None:
         start = time.monotonic()
         self._due = start + EVERY_S
-        with self._lock:
-            files = [
-                each
-                for each in walk(self._local, "", True, set())
-                if each.size or each.name in self._files.sent
-            ]
+        with self._files.locked():
+            files = [*filter(self._files.has_changed, self._own_files())]
             if self._is_new and files:
                 self._move_the_last_run_aside()
-            logs = [e._replace(kind=Kind.LOG) if e.kind is Kind.OTHER else e for e in files]
-            self._dispatch.see(Sight(logs))
-            self._dispatch.send(is_urgent=True)
+            for each in files:
+                self._files.send_a_log(each)
         self._due = max(self._due, start + (time.monotonic() - start) / _MAX_SHARE)
+
+    def _own_files(self) -> list[Found]:
+        """In the order of their names, so that a log's notes come before it."""
+        found = []
+        for path in filter(Path.is_file, sorted(self._local.rglob("*"))):
+            if self._pattern.fullmatch(name := path.relative_to(self._local).as_posix()):
+                kind, now = Kind.EVENTS if "tfevents" in name else Kind.LOG, path.stat()
+                found.append(Found(name, path, kind, now.st_size, now.st_mtime_ns))
+        return found
 
     def _move_the_last_run_aside(self) -> None:
         if found := self._files.find((), self._pattern):

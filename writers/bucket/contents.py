@@ -8,6 +8,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+from writers.record import layout
+from writers.record.facts import is_running, read_facts
+from writers.urls import url_of
+
 STATE = ".bucket"  # the folder in which a run notes what a bucket has of it
 POINTER = "last_checkpoint"
 
@@ -21,7 +25,7 @@ class Kind(Enum):
     NOTE = auto()  # of a back end's state, which must not be newer than the back end's files
     EVENTS = auto()  # TensorBoard's
     LOG = auto()
-    OTHER = auto()
+    SAVED = auto()
 
 
 _KINDS = {
@@ -34,8 +38,8 @@ _KINDS = {
     r"\.config\.yaml|mlflow-run-id|wandb/classes-[^/]+": Kind.REWRITTEN,
     r"record/cache/.*|wandb/.*": None,
     r"(.*/)?[^/]*tfevents[^/]*": Kind.EVENTS,
-    r"metrics[^/]*\.json|.*\.(iterations|events|log|csv|jsonl)|(.*/)?log\.txt[^/]*": Kind.LOG,
-    r".*": Kind.OTHER,
+    r"metrics[^/]*\.json|.*\.(iterations|events|log)|(.*/)?log\.txt[^/]*": Kind.LOG,
+    r".*": Kind.SAVED,
 }
 _KIND = re.compile("|".join(f"(?P<k{n}>{pattern})" for n, pattern in enumerate(_KINDS)), re.S)
 _EARLIER = re.compile(r"previous/\d+/")
@@ -46,7 +50,9 @@ _DASHBOARDS = (
 DASHBOARDS = re.compile(_DASHBOARDS)
 # What a run of ours, or of detectron2, has beside its record.
 OF_A_RUN = re.compile(rf"{_DASHBOARDS}|config\.yaml|log\.txt|{POINTER}|model_\w+\.(pth|json)")
-_PLAIN = (Kind.EVENTS, Kind.LOG, Kind.OTHER)
+_PLAIN = (Kind.EVENTS, Kind.LOG, Kind.SAVED)
+_CHECKPOINT = re.compile(r"[^/]+\.(pt|pth|ckpt|safetensors)|checkpoint[^/]*/.+")
+_NUMBERED_FOLDER = re.compile(r"(.*?[-_=]\d+)/")
 _MANY = 200
 
 
@@ -70,18 +76,17 @@ class Found(NamedTuple):
     size: int
     time: int
 
-    @property
-    def is_plain(self) -> bool:
-        return self.kind in _PLAIN
+    def is_as_found(self, status: os.stat_result) -> bool:
+        return (status.st_size, status.st_mtime_ns) == (self.size, self.time)
 
 
-def walk(run: Path, prefix: str, takes_all: bool, passed: set[str]) -> Iterator[Found]:
+def walk(run: Path, prefix: str, passed: set[str]) -> Iterator[Found]:
     """Each file comes before those that it depends on, so that none is seen ahead of them.
 
-    Args:
-        takes_all: or else the folder is the user's, and only a run's own files count.
-        passed: names that need no look. It gains the user's large folders.
+    Of a folder that is the user's, only a run's own files count. `passed` are names that need no
+    look, and gains the user's large folders.
     """
+    takes_all = bool(url_of(run))
 
     def inside(folder: str) -> Iterator[Found]:
         entries: list[os.DirEntry[str]] = []
@@ -90,9 +95,9 @@ def walk(run: Path, prefix: str, takes_all: bool, passed: set[str]) -> Iterator[
                 e for e in os.scandir(run / folder) if prefix + folder + e.name not in passed
             ]
         names = {each.name for each in entries}
-        if folder and {STATE, "record"} & names:
+        if folder and (STATE in names or (not takes_all and layout.attempt_numbers(run / folder))):
             return  # another run
-        is_the_users = not (takes_all or folder.startswith(("record/", "wandb/")))
+        is_the_users = not (takes_all or folder.startswith(("record/", "wandb/", "checkpoint")))
         if is_the_users and folder and len(names) > _MANY and "tfevents" not in "".join(names):
             passed.add(prefix + folder[:-1])
             return
@@ -101,7 +106,7 @@ def walk(run: Path, prefix: str, takes_all: bool, passed: set[str]) -> Iterator[
             if entry.is_dir(follow_symlinks=False):
                 if _is_entered(name) and not (is_the_users and name.count("/") > 1):
                     yield from inside(f"{name}/")
-            elif (kind := kind_of(name)) and entry.is_file(follow_symlinks=False):
+            elif (kind := kind_of(name)) and entry.is_file():
                 with suppress(FileNotFoundError):
                     if takes_all or kind not in _PLAIN or _is_ours(run, name):
                         status = entry.stat()
@@ -120,7 +125,7 @@ def _is_ours(run: Path, name: str) -> bool:
     """detectron2's copy of the config, and its log, have the config's secrets."""
     if name == "config.yaml":
         return (run / name).read_bytes() == (run / ".config.yaml").read_bytes()
-    return name != "log.txt" and bool(OF_A_RUN.fullmatch(name))
+    return name != "log.txt" and bool(OF_A_RUN.fullmatch(name) or _CHECKPOINT.fullmatch(name))
 
 
 def _order(name: str) -> tuple[int, str]:
@@ -148,10 +153,10 @@ def earlier_runs(run: Path) -> list[str]:
 
 
 def signs_of_news(run: Path) -> object:
-    """It changes with what should go up at once: an attempt, a checkpoint, a dashboard's run."""
+    """It changes with what should go up at once: an attempt, or a dashboard's run."""
     names = [*run.glob("record/attempt-*.json"), *run.glob("wandb/ledger-*")]
     names += run.glob("mlflow-run-id")
-    return sorted(names), earlier_runs(run), pointer_of(run)
+    return sorted(names), earlier_runs(run)
 
 
 def pointer_of(run: Path) -> tuple[str, int] | None:
@@ -159,3 +164,22 @@ def pointer_of(run: Path) -> tuple[str, int] | None:
     with suppress(OSError), open(run / POINTER, errors="replace") as file:
         return file.read().strip(), os.fstat(file.fileno()).st_mtime_ns
     return None
+
+
+def named_by(run: Path, pointer: str, copy: Path | None = None) -> str:
+    """The name of the weights beside a pointer."""
+    last = (copy or run / pointer).read_text(errors="replace").strip()
+    return pointer.removesuffix(POINTER) + Path(last).name
+
+
+def checkpoint_folder(name: str) -> str | None:
+    """Such as ``checkpoint-500``, whose files are of no use apart."""
+    return found[1] if (found := _NUMBERED_FOLDER.match(name)) else None
+
+
+def is_live(found: Found) -> bool:
+    """Whether it is the journal of an attempt that goes on."""
+    if found.path.suffix != ".journal":
+        return False
+    number = int(found.path.stem.removeprefix("attempt-"))
+    return is_running(read_facts(found.path.parents[1], number))

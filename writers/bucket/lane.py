@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from writers.bucket.plain import Unsettled
 from writers.bucket.store import BucketError, Outage
 from writers.notices import describe
 
-_LOOK_EVERY_S = 1.0
+_LOOK_EVERY_S = 0.7
 
 
 class Lane:
@@ -76,7 +77,8 @@ class Lane:
             self.error, self._succeeded = None, ticket
         except BaseException as error:
             self.error = error if isinstance(error, BucketError) else Outage(describe(error))
-            self._on_error(self.error)
+            if not isinstance(error, Unsettled):
+                self._on_error(self.error)
         with self._changed:
             self._answered = ticket
             self._changed.notify_all()

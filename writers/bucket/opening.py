@@ -4,13 +4,15 @@ import os
 import time
 from concurrent.futures import wait
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from writers.bucket import contents, turns
-from writers.bucket.mirror import Mirror
 from writers.bucket.plain import PlainFiles
+from writers.bucket.replica import Replica
+from writers.bucket.restoring import Wanted, fill
+from writers.bucket.sender import Role
 from writers.bucket.shipper import START_S, Shipper, stops_a_start
-from writers.bucket.state import notes_in
+from writers.bucket.state import standings_of
 from writers.bucket.store import BucketError, Outage, Store
 from writers.bucket.threads import started
 from writers.files import PathLike, writable_folder
@@ -23,7 +25,6 @@ from writers.urls import cache_folder, local_path, under, url_of
 
 RESUME_S = 30.0  # for the store's first answer
 
-Role = Literal["new", "resume", "guest"]
 
 _shippers: dict[Path, Shipper] = {}
 _handed_out: dict[Path, Any] = {}  # with the files that each had when its run was closed
@@ -38,7 +39,7 @@ def local_folder(url: PathLike) -> str:
         folder = writers.local_folder("s3://bucket/run")
         checkpointer = Checkpointer(model, folder)  # or torch.save(state, f"{folder}/last.pt")
 
-    The folder first gets the run's files from the bucket, and of numbered checkpoints the last.
+    The folder first gets the run's files from the bucket, less fvcore's older checkpoints.
     If this process opens the run, whatever it saves there goes up in the background. A local path
     is returned as it is.
     """
@@ -52,13 +53,11 @@ def local_folder(url: PathLike) -> str:
 
 def local_file(url: str) -> str:
     """A copy of an object, such as a model's weights."""
-    files = PlainFiles(
-        store := Store(url.rpartition("/")[0]), folder := under(cache_folder() / "files", store.url)
-    )
-    name = url.rpartition("/")[2]
+    folder, name = (path := under(cache_folder() / "files", url)).parent, path.name
+    files = PlainFiles(store := Store(url.rpartition("/")[0]), folder)
     if not (stored := store.list(name).files.get("")):
         raise BucketError(f"there is no {url}")
-    with files.sent.locked():
+    with files.locked():
         files.receive({name: {0: stored}})
     return str(folder / name)
 
@@ -72,7 +71,7 @@ def restored(path: PathLike) -> Path:
 def restore(
     folder: Path,
     url: str | None = None,
-    what: Literal["logs", "all"] = "all",
+    what: Wanted = "all",
     is_needed: bool = False,
 ) -> None:
     """Have a folder hold what its URL does, without taking the run. Without a URL, nothing.
@@ -81,20 +80,20 @@ def restore(
         is_needed: an outage raises, unless the folder has a run to go on from.
     """
     if (url := url or url_of(folder)) and not shipper_of(folder):
-        mirror, has_a_run = (
-            Mirror(folder.resolve(), url, is_owner=False),
+        replica, has_a_run = (
+            Replica(folder.resolve(), url),
             layout.has_our_run(folder),
         )
-        if not (trouble := _reach(mirror, START_S if has_a_run else RESUME_S)):
-            mirror.restore(what)
+        if not (trouble := _reach(replica, START_S if has_a_run else RESUME_S)):
+            fill(replica, what)
         elif is_needed and not has_a_run:
             raise type(trouble)(f"{trouble}. This machine has no copy of the run to go on from.")
 
 
 def is_owned(folder: Path) -> bool:
     """Whether a live process with another working folder has the run."""
-    mirror = Mirror(folder, url, is_owner=False) if (url := url_of(folder)) else None
-    return bool(mirror and not _reach(mirror, START_S) and mirror.rival())
+    replica = Replica(folder, url) if (url := url_of(folder)) else None
+    return bool(replica and not _reach(replica, START_S) and replica.rival())
 
 
 def shipper_of(folder: Path) -> Shipper | None:
@@ -107,7 +106,7 @@ def shippers_under(folder: Path) -> list[Shipper]:
 
 def send_again(folder: Path) -> bool:
     """What has changed since its run was closed, to each URL that it has been sent to."""
-    urls = {url_of(folder), *(each["url"] for each in notes_in(folder))} - {None}
+    urls = {url_of(folder), *(each.url for each in standings_of(folder))} - {None}
     try:
         return all([Hold(folder, url, "resume").begin().close() for url in urls])
     except BucketError as error:
@@ -116,9 +115,7 @@ def send_again(folder: Path) -> bool:
 
 
 def _files_in(folder: Path) -> set[contents.Found]:
-    return {
-        each for each in contents.walk(folder, "", True, set()) if each.kind is contents.Kind.OTHER
-    }
+    return {each for each in contents.walk(folder, "", set()) if each.kind is contents.Kind.SAVED}
 
 
 def _send_what_came_after_the_close() -> None:
@@ -130,47 +127,47 @@ def _send_what_came_after_the_close() -> None:
 _failed_at: dict[str, float] = {}  # so that one start waits once
 
 
-def _reach(mirror: Mirror, seconds: float) -> BucketError | None:
+def _reach(replica: Replica, seconds: float) -> BucketError | None:
     """Returns the trouble, if a run can start in spite of it."""
-    has_just_failed = time.monotonic() < _failed_at.get(mirror.url, -RESUME_S) + START_S
+    has_just_failed = time.monotonic() < _failed_at.get(replica.url, -RESUME_S) + START_S
     deadline = time.monotonic() + (START_S / 5 if has_just_failed else seconds)
-    error: Any = Outage(f"{mirror.url} doesn't answer")
-    while wait([answer := started(mirror.look)], max(deadline - time.monotonic(), 0)).done:
+    error: Any = Outage(f"{replica.url} doesn't answer")
+    while wait([answer := started(replica.look)], max(deadline - time.monotonic(), 0)).done:
         if (error := answer.exception()) is None:
             return None
-        if stops_a_start(mirror, error):
+        if stops_a_start(replica, error):
             raise error
         if seconds <= START_S or not isinstance(error, Outage) or time.monotonic() > deadline - 1:
             break
         time.sleep(1)
-    _failed_at[mirror.url] = time.monotonic()
+    _failed_at[replica.url] = time.monotonic()
     return error
 
 
-def _wait_for_the_rival(mirror: Mirror) -> None:
+def _wait_for_the_rival(replica: Replica) -> None:
     """One that was killed can't be told from one that lives, but by its silence."""
-    if (first := mirror.rival()) and not turns.is_here(first):
+    if (first := replica.rival()) and not turns.is_here(first):
         logger.warning(
-            f"{mirror.url} was in use by {describe_holder(first)}. Waiting up to "
+            f"{replica.url} was in use by {describe_holder(first)}. Waiting up to "
             f"{turns.SILENT_S:g} s, to see whether that is still alive."
         )
-    while first and (rival := mirror.rival()):
+    while first and (rival := replica.rival()):
         if turns.is_here(rival) or rival["signed"] != first["signed"]:
-            raise turns.in_use(mirror.url, rival)
+            raise turns.in_use(replica.url, rival)
         time.sleep(min(1, turns.SILENT_S / 10))
-        mirror.look()
+        replica.look()
 
 
 def _shipper(folder: Path, url: str, role: Role) -> Shipper:
-    mirror = Mirror(folder, url, role != "guest", role == "new")
+    replica = Replica(folder, url)
     needs_the_run = role != "new" and not layout.has_our_run(folder)
-    if not (trouble := _reach(mirror, RESUME_S if needs_the_run else START_S)):
+    if not (trouble := _reach(replica, RESUME_S if needs_the_run else START_S)):
         if role != "guest":
-            _wait_for_the_rival(mirror)
-        mirror.restore("nothing" if role == "new" else "logs" if role == "guest" else "all")
+            _wait_for_the_rival(replica)
+        fill(replica, "nothing" if role == "new" else "logs" if role == "guest" else "all")
     elif role == "guest":
         raise trouble
-    return Shipper(mirror, trouble)
+    return Shipper(replica, role, trouble)
 
 
 class Hold:
@@ -187,10 +184,10 @@ class Hold:
                 self.shipper = _shippers.setdefault(shipper.folder, shipper)
                 self.shipper.holds += 1
 
-    def begin(self) -> "Hold":
+    def begin(self, wants_a_number: bool = False) -> "Hold":
         try:
             if self.shipper:
-                self.shipper.begin()
+                self.shipper.begin(wants_a_number)
         except BaseException:
             self.close()
             raise

@@ -16,7 +16,6 @@ from writers.bucket.pieces import SMALL_BYTES, Draft, Entry, Extent, Pieces
 from writers.bucket.plain import Unsettled
 from writers.files import fingerprint
 from writers.record import layout
-from writers.record.facts import is_running, read_facts
 
 ATTEMPT = re.compile(r"record/(?:attempt-|media/|cache/attempt-)(\d+)[.-].*")
 # What every reader wants first. A close puts it into the last piece's front.
@@ -46,7 +45,7 @@ class Packer:
         is_as_noted = (entry.size, entry.time) == (found.size, found.time)
         with suppress(FileNotFoundError):
             if found.kind in (Kind.REWRITTEN, Kind.NOTE):
-                if data is None and ((is_as_noted and found.size > SMALL_BYTES) or _is_live(found)):
+                if data is None and is_as_noted and found.size > SMALL_BYTES:
                     return None
                 return self._rewritten(
                     found, entry, found.path.read_bytes() if data is None else data
@@ -120,14 +119,6 @@ def indexed_bytes(entries: Mapping[str, Entry], stream: str) -> int:
             break
         end = segment.index[1]
     return end
-
-
-def _is_live(found: Found) -> bool:
-    """A journal goes up only after a kill. Until then, a batch will have its values again."""
-    if found.path.suffix != ".journal":
-        return False
-    number = int(found.path.stem.removeprefix("attempt-"))
-    return not found.size or is_running(read_facts(found.path.parents[1], number))
 
 
 def _order(name: str) -> int:
@@ -220,7 +211,7 @@ def unpack(pieces: Pieces, entries: Mapping[str, Entry], run: Path, since: int) 
         else:
             drafts[name].replace(run / name)
         os.utime(run / name, ns=(entries[name].time, entries[name].time))
-    if layout.attempt_numbers(run):
+    if drafts:
         layout.refuse_newer(run)
 
 

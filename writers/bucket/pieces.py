@@ -250,10 +250,13 @@ class Pieces:
         self._apply(table)
         return True
 
-    def point_to_the_last(self) -> None:
-        if self._head != self.last:
+    def point_to_the_last(self, is_final: bool = True) -> None:
+        """Two writers' heads may cross. The next round mends that, and the last looks again."""
+        while self._head != self.last:
             self.store.put(_HEAD, f"{self.id} {self.last} {self._fronts[self.last]}".encode())
             self._head = self.last
+            if is_final:
+                self.catch_up()
 
 
 class Draft:

@@ -7,8 +7,8 @@ file goes up as one more, named after its offset. Any other file goes up whole.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,14 +19,13 @@ from writers.bucket.threads import in_parallel
 from writers.files import fingerprint, replacing
 
 _PART = re.compile(r"(.*tfevents.*)\.part-([0-9]{12})(\.split)?")
-_NUMBERED = re.compile(r".+_\d{7,}\.pth")
 _IN_MEMORY_BYTES, _OVERLAP_BYTES = 32 << 20, 4096
 
 Parts = dict[int, Stored]  # of one file, by offset
 
 
 class Unsettled(BucketError):
-    """A file was changed or removed while it was being sent."""
+    """Something has changed while it was being sent, so that is to be done again."""
 
 
 def part_name(name: str, offset: int) -> str:
@@ -42,22 +41,24 @@ def by_file(folder: str, listing: Listing) -> dict[str, Parts]:
 
 
 class PlainFiles:
-    """Call its methods with `sent` locked.
+    """Send and receive only while it is `locked`.
 
     Attributes:
         sent: for each file that the bucket has, its ``size`` and ``time`` here, and for each of its
             ``parts`` where that ends and the fingerprint there. ``stale`` are offsets of others.
     """
 
-    def __init__(self, store: Store, folder: Path) -> None:
-        self._store, self._folder = store, folder
-        self.sent = State(folder, store.url, "files")
+    def __init__(self, store: Store, folder: Path, name: str = "files") -> None:
+        self._store, self._folder, self.sent = store, folder, dict[str, Any]()
+        self.state = State(folder, store.url, name, self.sent)
+        self.locked = self.state.locked
         self.on_progress: Callable[[], object] = bool
 
     # Up
 
     def has_changed(self, found: Found) -> bool:
-        sent = self.sent.get(found.name) or {"size": 0, "time": found.time}
+        if (sent := self.sent.get(found.name)) is None:
+            return bool(found.size) or found.kind is Kind.SAVED
         return (sent["size"], sent["time"]) != (found.size, found.time) or bool(sent.get("stale"))
 
     def is_rewritten(self, found: Found) -> bool:
@@ -67,19 +68,40 @@ class PlainFiles:
             return _still_there(parts, file, found.size) != parts
         return False
 
-    def send(self, found: Found, data: bytes | None = None) -> None:
-        """As it was when it was found. `data` is its content at that time, if that was kept."""
+    def send_a_log(self, found: Found) -> None:
+        """As much as it had when it was found."""
         sent = self.sent.get(found.name, {})
-        try:
-            with open(found.path, "rb") as file:
-                if found.kind is Kind.EVENTS:
-                    parts = self._send_a_part(found, file, sent)
-                else:
-                    parts = self._send_whole(found, file, sent.get("parts", []), data)
-        except FileNotFoundError:
-            raise Unsettled(f"{found.path} has gone") from None
-        self.sent[found.name] = {"size": found.size, "time": found.time, "parts": parts}
-        self.sent.save()
+        with _opened(found.path) as file:
+            if found.kind is Kind.EVENTS:
+                parts = self._send_a_part(found, file, sent)
+            else:
+                known = [end for end, _ in _still_there(sent.get("parts", []), file, found.size)]
+                file.seek(0)
+                self._store.put(found.name, data := file.read(found.size), *known)
+                parts = [[len(data), fingerprint(file, len(data))]]
+        self.note_as_sent(found, parts=parts)
+        self.state.save()  # or a part could be sent again, under another offset
+
+    def send(self, found: Found, source: Path, check: Callable[[], object]) -> None:
+        """From its path or a copy, unless that changes meanwhile. `check` may raise too."""
+
+        def is_going_well() -> None:
+            check()
+            if source == found.path and not found.is_as_found(os.fstat(file.fileno())):
+                raise Unsettled(f"{found.path} is being written")
+            self.on_progress()
+
+        with _opened(source) as file:
+            data = file.read() if found.size <= _IN_MEMORY_BYTES else None
+            is_going_well()
+            if data is None:
+                self._store.upload(found.name, source, is_going_well)
+            else:
+                self._store.put(found.name, data)
+        self.note_as_sent(found)
+
+    def note_as_sent(self, found: Found, **more: Any) -> None:
+        self.sent[found.name] = {"size": found.size, "time": found.time, **more}
         self.on_progress()
 
     def _send_a_part(self, found: Found, file: IO[bytes], sent: dict[str, Any]) -> list[Any]:
@@ -94,30 +116,6 @@ class PlainFiles:
         for offset in sorted(stale - {start} if data else stale, reverse=True):
             self._store.remove(part_name(found.name, offset))
         return parts
-
-    def _send_whole(
-        self, found: Found, file: IO[bytes], before: list[Any], data: bytes | None
-    ) -> list[Any]:
-        def check() -> None:
-            now = os.fstat(file.fileno())
-            if found.kind is Kind.OTHER and (now.st_size, now.st_mtime_ns) != found[-2:]:
-                raise Unsettled(f"{found.path} is being written")
-            self.on_progress()
-
-        if found.kind is Kind.LOG:
-            known = [end for end, _ in _still_there(before, file, found.size)]
-            file.seek(0)
-            self._store.put(found.name, data := file.read(found.size), *known)
-            return [[len(data), fingerprint(file, len(data))]]
-        if data is None and found.size <= _IN_MEMORY_BYTES:
-            data = file.read()
-            check()
-        if data is None:
-            check()
-            self._store.upload(found.name, found.path, check)
-        else:
-            self._store.put(found.name, data)
-        return []
 
     def remove(self, name: str) -> None:
         self._store.remove(name)
@@ -139,16 +137,8 @@ class PlainFiles:
             name: parts for name, parts in found.items() if name in names or pattern.fullmatch(name)
         }
 
-    def restore(self, found: dict[str, Parts]) -> None:
-        """Of numbered checkpoints, only the last."""
-        self.receive({name: each for name, each in found.items() if not _NUMBERED.fullmatch(name)})
-        if POINTER in found and (pointer := self._folder / POINTER).exists():
-            last = Path(pointer.read_text(errors="replace").strip()).name
-            parts = found.get(last) or by_file("", self._store.list()).get(last)
-            self.receive({last: parts} if parts else {})
-
     def receive(self, found: dict[str, Parts]) -> list[str]:
-        """Returns the names of those that have changed."""
+        """Returns the names of those that have changed. None replaces what was changed here."""
         changes = in_parallel(lambda pair: self._receive(*pair), found.items())
         return [name for name, has_changed in zip(found, changes, strict=True) if has_changed]
 
@@ -158,14 +148,12 @@ class PlainFiles:
             ends.append(ends[-1] + parts[ends[-1]].size)
         version, is_as_sent = str(sorted(parts.items())), False
         with suppress(FileNotFoundError):
-            is_as_sent = ((now := path.stat()).st_size, now.st_mtime_ns) == (
-                sent.get("size"),
-                sent.get("time"),
-            )
-        if is_as_sent and version == sent.get("version"):
-            return False
+            now = path.stat()
+            is_as_sent = (now.st_size, now.st_mtime_ns) == (sent.get("size"), sent.get("time"))
+            if version == sent.get("version") if is_as_sent else now.st_size:
+                return False
         path.parent.mkdir(parents=True, exist_ok=True)
-        if kind_of(name) is Kind.OTHER and ends[-1] > _IN_MEMORY_BYTES:
+        if kind_of(name) is Kind.SAVED and ends[-1] > _IN_MEMORY_BYTES:
             if not self._store.download(name, draft := path.with_name(f".{path.name}.draft")):
                 return False
             draft.replace(path)
@@ -181,7 +169,7 @@ class PlainFiles:
 
     def _extend(self, name: str, ends: list[int], size: int) -> bool:
         """If a log has only grown."""
-        if kind_of(name) is Kind.OTHER or not _OVERLAP_BYTES < size < ends[-1]:
+        if kind_of(name) is Kind.SAVED or not _OVERLAP_BYTES < size < ends[-1]:
             return False
         data = self._read(name, ends, size - _OVERLAP_BYTES)
         with open(self._folder / name, "r+b") as file:
@@ -213,6 +201,15 @@ class PlainFiles:
         names = [part_name(name, offset) for name, parts in found.items() for offset in parts]
         for some in ([e for e in names if e == POINTER], [e for e in names if e != POINTER]):
             in_parallel(move, some)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise Unsettled(f"{path} has gone") from None
 
 
 def _is_of_a_sub_run(name: str) -> bool:

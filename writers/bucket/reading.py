@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import threading
-import time
 import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -58,7 +57,6 @@ class RemoteRun:
         self._state: tuple[Any, ...] = ("", 0, 0, False)
         self._segments: dict[tuple[str, int], Any] = {}
         self._fetched: set[str] = set()  # names, as of the last change
-        self.looked_at = 0.0
 
     def refresh(self, with_earlier: bool) -> bool:
         """Says whether anything has changed."""
@@ -75,7 +73,6 @@ class RemoteRun:
                 if generation:
                     (self.folder / "previous").mkdir(parents=True, exist_ok=True)
                 self._state, self._fetched = state, set()
-            self.looked_at = time.monotonic()
             return has_changed
 
     def clear(self) -> None:
@@ -87,6 +84,8 @@ class RemoteRun:
 
     def _place(self, entries: dict[str, Entry]) -> None:
         """What every reader wants is fetched now, together. Media need no file at all."""
+        if not any("record/attempt-" in name for name in entries):
+            entries = {}  # as where a launcher has made way for runs in sub-folders
         new = {
             name: entry
             for name, entry in entries.items()
@@ -109,6 +108,8 @@ class RemoteRun:
             os.utime(path, ns=(new[name].time, new[name].time))
         for name in self._placed.keys() - entries.keys():
             (self.folder / name).unlink(missing_ok=True)
+        if not entries:
+            shutil.rmtree(self.folder / "record", ignore_errors=True)
         self._placed = entries
 
     def _wanted(self, name: str, entries: dict[str, Entry]) -> list[Extent]:

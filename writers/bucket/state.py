@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakSet
@@ -20,24 +21,50 @@ _WAIT_S = 5
 _held: "WeakSet[IO[Any]]" = WeakSet()
 
 
-class State(dict[str, Any]):
-    """A file of JSON. `name` tells apart the states for one URL."""
+@dataclass
+class Standing:
+    """What a URL has of a run's folder.
 
-    def __init__(self, folder: Path, url: str, name: str) -> None:
-        super().__init__()
+    Attributes:
+        token: it tells this copy of the run from others.
+        log, piece, generation, attempts: of the table that the folder is level with.
+        files: the piece as of which it has the plain files that back ends write.
+        is_ahead: it may have more than the bucket.
+        earlier: for each run in its ``previous/``, the number in the bucket, or 0 if it isn't sent.
+        sent: when the last round that has worked began.
+    """
+
+    url: str
+    token: str = field(default_factory=lambda: os.urandom(4).hex())
+    log: str | None = None
+    piece: int = 0
+    generation: int = 0
+    attempts: list[int] = field(default_factory=list)
+    files: int = -1
+    lacks_saved_files: bool = False
+    is_ahead: bool = False
+    earlier: dict[str, int] = field(default_factory=dict)
+    sent: float = 0.0
+
+
+class State:
+    """Keeps `data` in a file of JSON. `name` tells apart the states for one URL."""
+
+    def __init__(self, folder: Path, url: str, name: str, data: dict[str, Any]) -> None:
         self.path = folder / STATE / f"{zlib.crc32(url.encode()):08x}-{name}.json"
+        self._data = data
 
     def load(self) -> None:
         """If the file has gone meanwhile, what this process knows still holds."""
         with suppress(FileNotFoundError, ValueError):
-            found = json.loads(self.path.read_bytes())
-            self.clear()
-            self.update(found)
+            self._data.update(found := json.loads(self.path.read_bytes()))
+            for key in self._data.keys() - found.keys():
+                del self._data[key]
 
     def save(self) -> None:
         """A full disk must not keep anything from the bucket."""
         with suppress(OSError), replacing(self.path, "w", durable=False) as file:
-            file.write(json.dumps(self))
+            file.write(json.dumps(dict(self._data)))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -55,28 +82,21 @@ class State(dict[str, Any]):
             finally:
                 self.save()
 
-    def identity(self) -> str:
-        """Of this copy of the run. A folder that was itself copied is another."""
-        if self.get("inode") != (inode := os.stat(self.path.parent).st_ino) and self.path.exists():
-            self.pop("copy", None)
-        self["inode"] = inode
-        return self.setdefault("copy", os.urandom(6).hex())
 
-
-def notes_in(folder: Path) -> list[dict[str, Any]]:
+def standings_of(folder: Path) -> list[Standing]:
     """For each URL that a run has been sent to."""
     found = []
     for path in folder.glob(f"{STATE}/*-record.json"):
         with suppress(OSError, ValueError):
-            found.append(json.loads(path.read_bytes()))
-    return [each for each in found if "url" in each]
+            found.append(Standing(**json.loads(path.read_bytes())))
+    return [each for each in found if each.is_ahead or each.log]
 
 
 def wait_until_sent(folder: Path) -> None:
     """For a change that goes up at once, if a process is at that. It gives up on an outage."""
     now = time.time()
     while time.time() < now + _WAIT_S and any(
-        each["is_ahead"] and each.get("sent", 0) < now for each in notes_in(folder)
+        each.is_ahead and each.sent < now for each in standings_of(folder)
     ):
         time.sleep(0.05)
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from writers.bucket.threads import event_loop
+from writers.bucket.threads import event_loop, requests_at_once
 from writers.masking import MASK, mask_text, secrets_in
 from writers.notices import describe
 from writers.record.layout import RecordError
@@ -16,6 +16,8 @@ from writers.record.layout import RecordError
 _WITH_BUCKETS = {"s3", "gs", "gcs", "az", "abfs", "oss"}
 _S3_PART_BYTES = 5 << 20  # S3 can copy an object of this size into a longer one by itself
 _VERSION_KEYS = ("size", "ETag", "etag", "mtime", "created")
+_LOGIN = re.compile(r"://[^/]*:(?!\d+/).*@")
+_PATIENCE_S, _SLOWEST_BYTES_A_S = 20, 10_000
 _OF_A_KEY = re.compile(r"credential|expired|authenticat|authoriz|forbidden|\b40[13]\b", re.I)
 
 
@@ -49,7 +51,7 @@ class Store:
     """Names are relative, with slashes. Any failure is a `BucketError`, with no key in its text."""
 
     def __init__(self, url: str) -> None:
-        self._url, self.url = url, mask_text(url)
+        self._url, self.url = url, mask_text(_LOGIN.sub(f"://{MASK}@", url))
         self._connect()
         protocol = self._files.protocol
         self._protocols = {protocol} if isinstance(protocol, str) else set(protocol)
@@ -78,7 +80,7 @@ class Store:
         """Reading can't tell a missing bucket from a missing object."""
         with self._trying("read"), suppress(PermissionError):  # a key may be for one folder
             try:
-                self._bucket and self._files.info(self._bucket)
+                self._bucket and self._call("info", 0, self._bucket)
             except FileNotFoundError:
                 raise NoStore(f"{self.url}: there is no bucket {self._bucket!r}") from None
 
@@ -89,7 +91,7 @@ class Store:
         """
         listing, path = Listing({}, []), self._path(folder)
         with self._trying("read"), suppress(FileNotFoundError):
-            for entry in self._files.ls(path, detail=True):
+            for entry in self._call("ls", 0, path, detail=True):
                 is_itself = entry["name"].strip("/") == path.strip("/")
                 name = "" if is_itself else entry["name"].rstrip("/").rpartition("/")[2]
                 if name in (".", "..") or "\\" in name:
@@ -104,7 +106,7 @@ class Store:
     def get(self, name: str, start: int, stop: int) -> bytes | None:
         """None if there is no such object. It may end before `stop`."""
         with self._trying("read"), suppress(FileNotFoundError):
-            return self._files.cat_file(self._path(name), start=start, end=stop)
+            return self._call("cat_file", stop - start, self._path(name), start=start, end=stop)
         return None
 
     def download(self, name: str, path: Path) -> bool:
@@ -118,7 +120,7 @@ class Store:
         with self._writing(name) as path:
             is_long = "s3" in self._protocols and known_bytes >= _S3_PART_BYTES
             if not (is_long and self._append(path, data, known_bytes)):
-                self._files.pipe_file(path, data)
+                self._call("pipe_file", len(data), path, data)
 
     def _append(self, path: str, data: bytes, known_bytes: int) -> bool:
         with suppress(FileNotFoundError):
@@ -131,7 +133,8 @@ class Store:
     def create(self, name: str, data: bytes) -> bool:
         """False if there is such an object already."""
         with suppress(FileExistsError), self._writing(name, is_new=True) as path:
-            self._files.pipe_file(path, data, **({"mode": "create"} if self._bucket else {}))
+            options = {"mode": "create"} if self._bucket else {}
+            self._call("pipe_file", len(data), path, data, **options)
             return True
         return False
 
@@ -152,6 +155,13 @@ class Store:
     def remove(self, name: str) -> None:
         with self._trying("written"), suppress(FileNotFoundError):
             self._files.rm_file(self._path(name))
+
+    def _call(self, method: str, size: int, *arguments: Any, **options: Any) -> Any:
+        """A client's own tries at a store that hangs can take many minutes."""
+        if self._files.async_impl:
+            options["timeout"] = _PATIENCE_S + size / _SLOWEST_BYTES_A_S
+        with requests_at_once():
+            return getattr(self._files, method)(*arguments, **options)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
@@ -194,6 +204,7 @@ class Store:
         if isinstance(error, PermissionError) or _OF_A_KEY.search(cause):
             kinds = "missing, wrong or expired" + ", or may only read" * (verb == "written")
             return Refusal(f"{self.url} can't be {verb}: the key is {kinds} ({cause})")
+        cause = "it doesn't answer" if type(error).__name__ == "FSTimeoutError" else cause
         return Outage(f"{self.url} can't be reached ({cause})")
 
 

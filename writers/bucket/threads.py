@@ -52,6 +52,16 @@ def in_parallel(action: Callable[[A], T], items: Iterable[A]) -> list[T]:
     return [results[place] for place in range(len(results))]
 
 
+def requests_at_once() -> threading.Semaphore:
+    """So that no request spends its time limit in a client's queue."""
+    return _semaphore_of(os.getpid())
+
+
+@cache
+def _semaphore_of(_: int) -> threading.Semaphore:
+    return threading.Semaphore(2 * _AT_ONCE)
+
+
 def event_loop() -> Any:
     """For fsspec's asynchronous clients. Its own needs a thread pool, and so fails in `atexit`."""
     return _loop_of(os.getpid())

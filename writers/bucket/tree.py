@@ -174,7 +174,7 @@ class Tree:
             files = PlainFiles(store, kept := urls.under(urls.cache_folder() / "files", store.url))
             folder.mkdir(parents=True, exist_ok=True)
             hollow.keepers[folder] = partial(_keep_labels, store)
-            with files.sent.locked():
+            with files.locked():
                 for each in {*files.receive(found), *found.keys() - known}:
                     with suppress(FileNotFoundError):
                         shutil.copy2(kept / each, draft := folder / f".{each}.draft")

@@ -17,6 +17,10 @@ class Taken(BucketError):
     """Another job has the URL, or has gone on with its run."""
 
 
+class InUse(Taken):
+    """That job may end."""
+
+
 def my_turn(copy: str, piece: int, has_left: bool) -> Turn:
     known = this_process()
     return known | {"copy": copy, "piece": piece, "signed": time.time(), "has_left": has_left}
@@ -45,8 +49,8 @@ def is_of_this_process(turn: Turn | None) -> bool:
     return bool(turn and is_here(turn) and turn["pid"] == os.getpid())
 
 
-def in_use(url: str, turn: Turn) -> Taken:
-    return Taken(
+def in_use(url: str, turn: Turn) -> InUse:
+    return InUse(
         f"Another run is writing to {url}: {describe_holder(turn)}. Stop it, choose another URL, "
         "or add to that run with open_run(join=...)."
     )

@@ -93,6 +93,8 @@ class Settings:
                 str(local_path(url)) if (url := as_url(self._typed_dir)) else self._typed_dir
             )
             self.mirror = _mirror_among(section.BACKENDS, url_of(Path(self.output_dir or "")))
+        if self.output_dir and not (self.mirror or url_of(Path(self.output_dir))):
+            self.mirror = launched.mirror_for(Path(self.output_dir).expanduser())
         if self.mirror or url_of(Path(self.output_dir or "")):
             section.BACKENDS = [*dict.fromkeys([*section.BACKENDS, "record"])]
         self.saved = cfg  # with the run

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from writers.bucket.opening import Hold
+from writers.bucket.shipper import ALL_LOGS
 from writers.checks import whole_number
 from writers.delivery.backend import Backend
 from writers.delivery.follower import Follower
@@ -140,8 +141,8 @@ class Binding:
             ending = ending or Ending.of(None if error is self._handled_error else error)
             if self.run:
                 self.run.detach(self.worker)
-        if ending and ending.signal and self.hold and self.hold.shipper:
-            self.hold.shipper.stop_by(deadline)
+        if ending and self.hold and self.hold.shipper:
+            self.hold.shipper.expect_the_end(ending, deadline)
         self.worker.begin_close(ending or Ending(), deadline)
 
     def close(self) -> None:
@@ -177,7 +178,7 @@ class Shell(EventWriter):
             return True
         deadline, shipper = time.monotonic() + timeout, binding.hold and binding.hold.shipper
         is_safe, is_a_log = binding.worker.flush(deadline), isinstance(binding.worker, Follower)
-        return is_safe and (not shipper or shipper.flush(deadline, is_a_log))
+        return is_safe and (not shipper or shipper.flush(deadline, ALL_LOGS * is_a_log))
 
     def close(self, timeout: float = exits.CLOSE_TIMEOUT_S) -> None:
         """Write what is left, within `timeout` seconds, and warn of every event that was lost."""

@@ -44,7 +44,11 @@ def launch(words: list[str], folder: str | None, to: list[str], urls: list[str])
         ending.tell(attempts, notifier)
     if not attempts:
         print(f"writers: no run could be kept in {as_typed(folder or 'runs')}.", file=sys.stderr)
-    elif folder and not any(each.run.is_relative_to(folder) for each in attempts):
+    elif (
+        folder
+        and not url_of(Path(folder))
+        and not any(each.run.is_relative_to(folder) for each in attempts)
+    ):
         print(
             f"writers: the run is in {as_typed([*attempts][-1].run)}, and not in --dir.",
             file=sys.stderr,

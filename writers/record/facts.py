@@ -29,7 +29,7 @@ _MAX_ERRORS = 16
 _GIT_WAIT_AT_THE_END_S = 1
 SILENT_S = 4 * SIGN_OF_LIFE_S
 
-reserved: dict[Path, list[int]] = {}  # by run: numbers that a bucket has granted to this process
+reserved: dict[Path, int] = {}  # by run: a number that a bucket has granted to this process
 in_forked_children(reserved.clear)
 
 
@@ -97,8 +97,8 @@ class Facts:
             self._git.start()
 
     def claim(self) -> int:
-        if self._number < 0 and reserved.get(self._run):
-            self._number = reserved[self._run].pop()
+        if self._number < 0 and reserved and self._run.resolve() in reserved:
+            self._number = reserved.pop(self._run.resolve())
             self.save(0)
         elif self._number < 0:
             self._number = claim(self._run, self._facts | {"size": 0, "alive": time.time()})

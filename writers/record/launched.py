@@ -17,6 +17,7 @@ from typing import IO, Any, NamedTuple
 from writers.process import LAUNCH
 from writers.record import layout
 from writers.record.facts import read_facts
+from writers.urls import url_of
 
 _labels: list[str] = []
 
@@ -57,6 +58,15 @@ def folder_for(label: str = "") -> str | None:
     _labels.append(label := re.sub(r"[^\w.=-]+", "_", label).strip("_."))
     count = _labels.count(label)
     return os.path.join(folder, f"{label}-{count}".lstrip("-") if count > 1 else label).rstrip("/")
+
+
+def mirror_for(run: Path) -> str | None:
+    """If ``--dir`` is a URL, a run in a folder that the command has named gets a copy under it."""
+    if not (url := url_of(Path(options().get("dir") or ""))):
+        return None
+    run = run.resolve()
+    inside = run.relative_to(Path.cwd()).parts if run.is_relative_to(Path.cwd()) else ()
+    return "/".join([url, *(inside or [run.name])])
 
 
 def announce(run: Path, number: int, started: float) -> None:

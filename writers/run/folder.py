@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from writers.bucket.opening import Hold, Role
+from writers.bucket.opening import Hold
+from writers.bucket.sender import Role
 from writers.files import PathLike, find, if_possible, move, patiently, replacing, writable_folder
 from writers.locks import in_forked_children
 from writers.notices import logger
@@ -59,7 +60,7 @@ def own_folder(folder: Folder, resuming: bool, saves_config: bool = True) -> Ite
             previous = move_last_run_aside(folder)
         if saves_config:
             save_config(folder)
-        hold.begin()
+        hold.begin(wants_a_number=resuming)
         _owned.add(path)
         try:
             yield previous

@@ -159,7 +159,9 @@ def _make(
         logger.warning(f"{on}: no effect here. That needs a trainer: the engine's or detectron2's.")
     close_left_open(folder.resolve())
     if url := settings.mirror or url_of(folder):
-        restore(folder, url) if resume or start_iter else Store(url)  # which needs its package
+        Store(url)  # which refuses a URL whose package is missing
+    if resume or start_iter:
+        restore(folder, url)
     if parent is not None:
         restore(parent := local_path(parent), what="logs", is_needed=True)
     start = plan_start(folder, whole_number("start_iter", start_iter, 0), resume, parent)
@@ -212,9 +214,7 @@ def _start_to_join(settings: Settings, own_writers: list[Any], label: str, run: 
     try:
         configure(run, settings.metrics, settings.max_backlog_mb)
         if get_rank() == 0:
-            run.call_at_the_close((hold := Hold(folder, None, "guest").begin()).close)
-            if hold.shipper:
-                hold.shipper.join()
+            run.call_at_the_close(Hold(folder, None, "guest").begin(wants_a_number=True).close)
             for worker in [Recorder(folder, joins=True), *guests_of_a_joiner(folder, settings)]:
                 run.add(Output(worker), worker.period or NEVER)
         _add_own_writers(run, settings, own_writers)

@@ -12,8 +12,9 @@ from typing import Any
 from weakref import WeakSet
 
 from writers import patches
+from writers.bucket.contents import Kind
 from writers.bucket.opening import shipper_of
-from writers.bucket.shipper import Shipper
+from writers.bucket.shipper import ALL_LOGS, Shipper
 from writers.delivery.follower import Follower
 from writers.delivery.recorder import Recorder
 from writers.delivery.recording import HUNG_AFTER_S, Recording
@@ -447,7 +448,8 @@ class Run:
                 "being whole: a resume from here may leave a gap."
                 + "".join(f" {describe(error)}" for error in errors[:1])
             )
-        if (shipper := self._shipper()) and not shipper.flush(deadline, not self._recorders()):
+        logs = () if self._recorders() else ALL_LOGS
+        if (shipper := self._shipper()) and not shipper.flush(deadline, logs):
             return False
         return not missing and (bool(keepers) or not self.buffer.has_unkept_events())
 
@@ -481,7 +483,7 @@ class Run:
         for worker in [output.worker for output in self._closing if output.worker]:
             worker.wait_until_ended(deadline)
         if shipper := self._shipper():
-            shipper.flush(deadline, with_logs=True)
+            shipper.flush(deadline, [Kind.EVENTS])
 
     # The end
 
@@ -513,8 +515,8 @@ class Run:
 
     def begin_close(self, ending: Ending | None, deadline: float) -> None:
         self._ended_as = self._ended_as or ending
-        if ending and ending.signal and (shipper := self._shipper()):
-            shipper.stop_by(deadline)
+        if ending and (shipper := self._shipper()):
+            shipper.expect_the_end(ending, deadline)
         self._end_the_watches()
         if self._ranks:
             self._ranks.expect_the_end()
@@ -569,7 +571,8 @@ class Run:
         """Close the outputs on the schedule, leave the ranks, and unlock the folder."""
         self._parents_record = None
         if not self.is_closed:
-            shipper = self._shipper()
+            if shipper := self._shipper():
+                shipper.expect_the_end(self.ending())
             with self._until_closed:
                 self._end_the_watches()
                 if self._ranks:

@@ -17,7 +17,7 @@ import orjson
 
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry
-from writers.bucket.state import notes_in
+from writers.bucket.state import standings_of
 from writers.delivery.batch import Point
 from writers.files import AppendFile, PathLike, find
 from writers.notices import Notices
@@ -55,7 +55,7 @@ class Ledger:
         self._has_record = bool(home and attempt_numbers(home))
         starts = [line for line in _read(self.path) if "folder" in line]
         is_here = any((self.path.parent / each["folder"]).exists() for each in starts[-1:])
-        self._is_restored = bool(home and notes_in(home)) and not is_here
+        self._is_restored = bool(home and standings_of(home)) and not is_here
         self.is_verbatim = is_verbatim or any(each.get("verbatim") for each in starts)
         self.first_row = None
         if not any(each["folder"] == self._start["folder"] for each in starts):

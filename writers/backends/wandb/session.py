@@ -14,7 +14,7 @@ from writers import internals
 from writers.backends.wandb.ledger import Ledger, announce, last_run, run_ids
 from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
-from writers.bucket.state import notes_in, wait_until_sent
+from writers.bucket.state import standings_of, wait_until_sent
 from writers.files import find
 from writers.locks import in_forked_children
 
@@ -138,7 +138,7 @@ def begin(
             arguments = last_run(home, arguments.get("dir")) | arguments
         if setting(arguments, "id", "run_id") and not setting(arguments, "resume"):
             arguments["resume"] = "allow"  # offline too, for ``wandb sync``
-    if home and notes_in(home) and not setting(arguments, "id", "run_id"):
+    if home and standings_of(home) and not setting(arguments, "id", "run_id"):
         arguments["id"] = announce(home)
         wait_until_sent(home)
     has_others = sys.modules["wandb"].run is not None or bool(_sessions)

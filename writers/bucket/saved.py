@@ -1,0 +1,196 @@
+"""When checkpoints and other saved files go up: each whole, and after the record."""
+
+import math
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from writers.bucket import contents
+from writers.bucket.contents import POINTER, Found, Kind
+from writers.bucket.plain import Unsettled
+from writers.bucket.sender import Sender
+from writers.bucket.threads import in_parallel
+from writers.notices import Notices, logger
+from writers.record.facts import Ending
+
+EVERY_S = 15.0
+_SETTLED_S, _IDLE_S = (
+    0.5,
+    30,
+)  # since the last write: of a file that is closed, and one that is open
+_TORN_S, _BEHIND_S = 2, 300
+_SMALL_BYTES = 1 << 20
+_OF_A_SAVE = re.compile(r"(save\w*|dump|\.write)(\(|\n)")
+_ONLY_AT_THE_END = "mlflow.db"  # it changes at every write
+
+
+class Saved:
+    """`push` sends the record, or raises."""
+
+    def __init__(self, sender: Sender, push: Callable[[], object]) -> None:
+        self._sender, self._push, self._replica = sender, push, sender.replica
+        self._files, self._notices = sender.replica.saved, Notices()
+        self._next_look = self._next_send = 0.0
+        self._passed = {"record", "wandb"}
+        self._known: dict[str, Path] = {}  # those that this process has seen in this run
+        self._generation: int | None = None
+        self._waiting_since: dict[str, float] = {}
+        self._volatile = {POINTER}  # they may change while they are sent
+        self._files.state.load()
+
+    def is_due(self) -> bool:
+        if (start := time.monotonic()) < self._next_look:
+            return False
+        ready, _ = self._changed(None)
+        self._next_look = start + 20 * (time.monotonic() - start)
+        is_time = start >= self._next_send or any(each.name == POINTER for each in ready)
+        return is_time and bool(ready or self._gone())
+
+    def send(self, ending: Ending | None = None) -> None:
+        """With an `ending`, for the last time."""
+        self._next_send = time.monotonic() + EVERY_S
+        copies = self._files.state.path.with_suffix(f".{os.getpid()}")
+        try:
+            with self._files.locked():
+                ready, is_all = self._changed(ending)
+                sources = self._copied(ready, copies)
+            if not (sources or self._gone()):
+                return
+            generation, self._sender.saved = self._replica.generation, {e.name for e in sources}
+            self._push()
+            self._check(generation)
+            with self._files.locked():
+                self._send_in_order(sources, lambda: self._check(generation), ending is not None)
+                if is_all and len(sources) == len(ready):
+                    self._remove_what_has_gone(generation)
+        except Unsettled:
+            self._next_send = 0
+            raise
+        finally:
+            shutil.rmtree(copies, ignore_errors=True)
+
+    def _check(self, generation: int) -> None:
+        self._sender.check_the_turn()
+        if generation != self._replica.generation or self._replica.pieces.facts.get("moving"):
+            raise Unsettled("a run is being moved aside")
+
+    def _changed(self, ending: Ending | None) -> tuple[list[Found], bool]:
+        """Those that are whole, and whether that is all of them."""
+        runs, now = self._replica.runs().items(), time.time()
+        files = [e for prefix, run in runs for e in contents.walk(run, prefix, self._passed)]
+        files = [
+            e for e in files if e.kind is Kind.SAVED and (ending or e.name != _ONLY_AT_THE_END)
+        ]
+        is_cleared = not any(map(os.path.lexists, self._known.values()))  # as with the whole cache
+        if is_cleared or self._generation != self._replica.generation:
+            self._generation, self._known = self._replica.generation, {}
+        self._known |= {e.name: e.path for e in files if e.name == contents.own_name(e.name)}
+        changed = [*filter(self._files.has_changed, files)]
+        if ending and not ending.signal:
+            return self._less_the_torn(changed, ending), True
+        in_use = _open_for_writing() if changed else set()
+
+        def is_whole(each: Found) -> bool:
+            age = now - each.time / 1e9
+            return age > _IDLE_S if str(each.path) in in_use else bool(ending) or age > _SETTLED_S
+
+        waiting = [each for each in changed if not is_whole(each)]
+        held = {contents.checkpoint_folder(each.name) or each.name for each in waiting}
+        self._warn_of_those_behind(changed, waiting, now)
+        ready = [e for e in changed if (contents.checkpoint_folder(e.name) or e.name) not in held]
+        return ready, not waiting
+
+    def _less_the_torn(self, files: list[Found], ending: Ending) -> list[Found]:
+        """An exception in mid-save leaves a file that is closed, and broken."""
+        is_in_a_save = bool(_OF_A_SAVE.search(ending.traceback or "")) and ending.exit_code is None
+        since = (ending.time or 0) - _TORN_S if is_in_a_save else math.inf
+        last = max(files, key=lambda each: each.time, default=None)
+        if last and last.time / 1e9 > since and last.name != POINTER:
+            logger.warning(f"{last.path} may be half written, so it is not sent.")
+            self._files.note_as_sent(last)
+            return [each for each in files if each is not last]
+        return files
+
+    def _warn_of_those_behind(self, changed: list[Found], waiting: list[Found], now: float) -> None:
+        self._waiting_since = {e.name: self._waiting_since.get(e.name, now) for e in changed}
+        for each in [e for e in waiting if now > self._waiting_since[e.name] + _BEHIND_S]:
+            self._notices.warn_once(
+                "behind", f"{each.path} is never at rest, so it is sent only at the close."
+            )
+
+    def _copied(self, files: list[Found], folder: Path) -> dict[Found, Path]:
+        """A file that is saved again and again is sent from a copy, however slow the link."""
+        sources = {}
+        for place, each in enumerate(files):
+            if each.name not in self._files.sent and each.name not in self._volatile:
+                sources[each] = each.path
+                continue
+            folder.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(each.path, copy := folder / str(place))
+                if each.is_as_found(os.stat(each.path)):
+                    sources[each] = copy
+        return sources
+
+    def _send_in_order(
+        self, sources: dict[Found, Path], check: Callable[[], object], is_last: bool
+    ) -> None:
+        """First what a resume needs: weights, and then their pointer. Then the oldest."""
+        failed = set[str]()
+
+        def send(each: Found) -> None:
+            check()
+            try:
+                self._files.send(each, sources[each], check)
+                self._waiting_since.pop(each.name, None)
+            except Unsettled:
+                failed.add(each.name)
+                self._volatile.add(each.name)
+
+        rest = {each.name: each for each in sorted(sources, key=lambda each: each.time)}
+        for pointer in [each for each in rest.values() if each.path.name == POINTER]:
+            name = contents.named_by(self._replica.folder, pointer.name, sources[pointer])
+            if weights := rest.pop(name, None):
+                send(weights)
+            del rest[pointer.name]
+            if name in failed or not (name in self._files.sent or is_last):
+                failed.add(pointer.name)
+            else:
+                send(pointer)
+        small = {k: each for k, each in rest.items() if "/" in k and each.size < _SMALL_BYTES}
+        in_parallel(send, small.values())
+        first = contents.pointer_of(self._replica.folder)
+        for each in [each for name, each in rest.items() if name not in small]:
+            if not is_last and contents.pointer_of(self._replica.folder) != first:
+                raise Unsettled("a newer checkpoint comes first")
+            send(each)
+        if failed:
+            raise Unsettled(f"{self._replica.url}/{min(failed)} keeps changing")
+
+    def _gone(self) -> list[str]:
+        """From a working folder, unless all have."""
+        if not (self._replica.is_home and self._sender.is_owner):
+            return []
+        gone = [name for name, path in self._known.items() if not os.path.lexists(path)]
+        return gone if len(gone) < len(self._known) else []
+
+    def _remove_what_has_gone(self, generation: int) -> None:
+        run, gone = self._replica.folder, self._gone()
+        if not (self._replica.unknown_earlier_runs() or (run / "previous/.moving").exists()):
+            for name in gone:
+                self._check(generation)
+                self._files.remove(name)
+                self._sender.removed.add(name)
+                del self._known[name]
+
+
+def _open_for_writing() -> set[str]:
+    import psutil
+
+    with suppress(psutil.Error):
+        return {e.path for e in psutil.Process().open_files() if getattr(e, "mode", "r") != "r"}
+    return set()
