@@ -136,6 +136,7 @@ class Sender:
         if not self.is_owner:
             is_same = (standing.log, standing.generation) == (replica.pieces.id, replica.generation)
             if not is_same or replica.has_a_clash():
+                self._safe_until = -math.inf
                 raise Taken(f"Another run has started at {replica.url}.")
             if replica.unknown_earlier_runs():
                 raise Unsettled("the owner, which has the same folder, has yet to tell of a move")

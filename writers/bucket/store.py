@@ -145,6 +145,8 @@ class Store:
         progress = Callback(hooks={"progress": lambda *_, **__: on_progress()})
         with self._writing(name) as target:
             self._files.put_file(str(path), target, callback=progress)
+            if not self._bucket:  # such a store may tell of none, and the file is still a draft
+                on_progress()
 
     def move(self, name: str, target: str) -> None:
         with self._trying("written"), suppress(FileNotFoundError):
