@@ -96,6 +96,7 @@ def test_logs_that_another_tool_left_there_are_resumed_or_kept(bucket, machine):
     train(f"{bucket.url}/resumed", 5, 8)
     train(f"{bucket.url}/new", 0, 3)
     assert read_json(bucket.copy("resumed")).series("x") == [(4, 7), *points(5, 8)]
+    assert bucket.recorded(run="resumed") == [(4, 7), *points(5, 8)]
     bucket.assert_has(points(0, 3), "new")
     assert bucket.recorded(run="new/previous/1") == [(4, 7)]
     assert bucket.files.cat(f"{bucket.url}/new/notes.md") == b"mine"
@@ -342,3 +343,14 @@ def test_a_move_whose_answer_is_lost_is_made_once(bucket, monkeypatch):
     assert train(bucket.url, 0, 3, value=9)
     bucket.assert_has(points(0, 5), "previous/1")
     assert [each.name for each in bucket.copy("previous").iterdir()] == ["1"]
+
+
+@pytest.mark.parametrize("start", [0, 10])
+def test_a_local_run_that_was_copied_there(bucket, tmp_path, machine, start):
+    train(tmp_path / "bucket/run", 0, 20, cfg={"lr": 1})
+    assert bucket.recorded() == points(0, 20)
+    train(bucket.url, start, 30, value=9)
+    machine()
+    bucket.assert_has(points(0, start) + points(start, 30, 9))
+    earlier = read_run(f"{bucket.url}/previous/1" if start == 0 else bucket.url)
+    assert earlier.attempts.config[0]["lr"] == 1 and len(earlier.scalars("x", True)) >= 20

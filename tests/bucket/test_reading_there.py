@@ -142,3 +142,17 @@ def test_what_is_missing_or_damaged_is_named(bucket):
     with pytest.raises(RecordError, match=f"{bucket.url}/b/.pieces/0+[1-9] is missing, or cut"):
         read_run(f"{bucket.url}/b")
     assert list(read_runs(bucket.url)) == ["a"]
+
+
+def test_a_run_is_followed_after_the_folder_above_has_been_read(bucket):
+    train(bucket.url, 0, 10)
+    run = read_run(bucket.url)
+    assert len(read_runs(bucket.root).scalars("x")) == 10
+    train(bucket.url, 10, 20, {15: lambda each: each.flush()})
+    assert list(run.scalars("x").step) == list(range(20))
+
+
+def test_a_copy_of_a_whole_bucket_says_how_to_read_it(bucket, tmp_path, warnings):
+    train(bucket.url, 0, 10)
+    assert read_runs(tmp_path / "bucket")["run"].status == "unknown"
+    assert read_runs(warnings[0].rpartition(" ")[2])["run"].status == "finished"

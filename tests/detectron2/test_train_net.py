@@ -110,7 +110,9 @@ def test_every_config_of_the_model_zoo_reads_as_in_detectron2():
     for file in files:
         expected = add_writers_config(get_cfg())
         expected.merge_from_file(str(file))
-        ours = yacs_config(argparse.Namespace(config_file=file, opts=[]))
+        ours = yacs_config(
+            argparse.Namespace(config_file=file, opts=[], resume=False, eval_only=False)
+        )
         assert plain(ours) == plain(expected), file
 
 

@@ -48,8 +48,11 @@ _DASHBOARDS = (
     r"|(.*/)?(events\.out\.tfevents\.[^/]+|superseded\.events)|projector/[^/]+"
 )
 DASHBOARDS = re.compile(_DASHBOARDS)
-# What a run of ours, or of detectron2, has beside its record.
-OF_A_RUN = re.compile(rf"{_DASHBOARDS}|config\.yaml|log\.txt|{POINTER}|model_\w+\.(pth|json)")
+# What a run of ours, or of detectron2, has if its folder was copied to a URL as it is.
+OF_A_RUN = re.compile(
+    rf"{_DASHBOARDS}|\.?config\.yaml|log\.txt|{POINTER}|model_\w+\.(pth|json)"
+    r"|record/(attempt-[^/]+|(manifest|labels)\.json|seen-\w+|media/[^/]+)"
+)
 _PLAIN = (Kind.EVENTS, Kind.LOG, Kind.SAVED)
 _CHECKPOINT = re.compile(r"[^/]+\.(pt|pth|ckpt|safetensors)|checkpoint[^/]*/.+")
 _NUMBERED_FOLDER = re.compile(r"(.*?[-_=]\d+)/")

@@ -28,6 +28,7 @@ RESUME_S = 30.0  # for the store's first answer
 
 _shippers: dict[Path, Shipper] = {}
 _handed_out: dict[Path, Any] = {}  # with the files that each had when its run was closed
+_failed_at: dict[str, float] = {}  # by URL, so that one start waits once
 _lock = Lock()
 in_forked_children(_shippers.clear)
 in_forked_children(_handed_out.clear)
@@ -80,10 +81,7 @@ def restore(
         is_needed: an outage raises, unless the folder has a run to go on from.
     """
     if (url := url or url_of(folder)) and not shipper_of(folder):
-        replica, has_a_run = (
-            Replica(folder.resolve(), url),
-            layout.has_our_run(folder),
-        )
+        replica, has_a_run = Replica(folder.resolve(), url), layout.has_our_run(folder)
         if not (trouble := _reach(replica, START_S if has_a_run else RESUME_S)):
             fill(replica, what)
         elif is_needed and not has_a_run:
@@ -122,9 +120,6 @@ def _send_what_came_after_the_close() -> None:
     for folder, files in list(_handed_out.items()):
         if files is not None and not shipper_of(folder) and _files_in(folder) - files:
             send_again(folder)
-
-
-_failed_at: dict[str, float] = {}  # so that one start waits once
 
 
 def _reach(replica: Replica, seconds: float) -> BucketError | None:

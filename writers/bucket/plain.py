@@ -19,6 +19,7 @@ from writers.bucket.threads import in_parallel
 from writers.files import fingerprint, replacing
 
 _PART = re.compile(r"(.*tfevents.*)\.part-([0-9]{12})(\.split)?")
+_MAX_SUB_RUNS = 100
 _IN_MEMORY_BYTES, _OVERLAP_BYTES = 32 << 20, 4096
 
 Parts = dict[int, Stored]  # of one file, by offset
@@ -129,10 +130,11 @@ class PlainFiles:
         found = by_file("", top)
         folders = {name.rpartition("/")[0] for name in names} - {""}
         if not names:
-            folders = {*top.folders} - {"previous", "record", "wandb", ".pieces"}
-            folders = folders if len(folders) < 100 else set()
+            folders = {*top.folders} - {"previous", "wandb", ".pieces"}
+            folders = folders if len(folders) < _MAX_SUB_RUNS else folders & {"record"}
+            folders |= {"record/media"} if "record" in folders else set()
         for each in in_parallel(lambda name: by_file(name, self._store.list(name)), folders):
-            found |= {k: v for k, v in each.items() if k in names or _is_of_a_sub_run(k)}
+            found |= {k: v for k, v in each.items() if k in names or _is_of_the_run_above(k)}
         return {
             name: parts for name, parts in found.items() if name in names or pattern.fullmatch(name)
         }
@@ -212,9 +214,11 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
         raise Unsettled(f"{path} has gone") from None
 
 
-def _is_of_a_sub_run(name: str) -> bool:
+def _is_of_the_run_above(name: str) -> bool:
     """Other folders may be other runs."""
-    return name.endswith((".split", "/superseded.events")) or name.startswith("projector/")
+    return name.endswith((".split", "/superseded.events")) or name.startswith(
+        ("projector/", "record/")
+    )
 
 
 def _still_there(parts: Sequence[Any], file: IO[bytes], size: int) -> list[Any]:

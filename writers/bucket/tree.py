@@ -23,6 +23,7 @@ from writers.files import PathLike
 from writers.locks import in_forked_children
 from writers.notices import Notices
 from writers.record import live
+from writers.record.facts import read_facts
 from writers.record.layout import RecordError
 from writers.record.media import scratch
 
@@ -53,8 +54,11 @@ def readable(path: PathLike, with_earlier: bool = False) -> Path:
         folder, given = (urls.under(_root(), each) for each in (top, url))
     except ValueError as error:
         raise RecordError(str(error)) from None
-    tree = next((each for key, each in _trees.items() if folder.is_relative_to(key)), None)
-    tree = tree or _trees.setdefault(folder, Tree(top, folder))
+    if not (tree := _tree_of(folder)):
+        tree = Tree(top, folder)
+        for key in [each for each in _trees if each.is_relative_to(folder)]:
+            tree.with_earlier |= _trees.pop(key).with_earlier  # a folder has one keeper
+        _trees[folder] = tree
     tree.with_earlier |= with_earlier or "/previous/" in url[len(top) :]
     tree.refresh(folder, 0)
     return Path(f"{given}{number}")
@@ -63,8 +67,12 @@ def readable(path: PathLike, with_earlier: bool = False) -> Path:
 def catch_up(path: Path, fresh_s: float = FRESH_S) -> None:
     """Wait until all that has been logged in a folder, or under it, can be read."""
     live.catch_up(path)
-    if tree := next((each for key, each in _trees.items() if path.is_relative_to(key)), None):
+    if tree := _tree_of(path):
         tree.refresh(Path(_WITHIN_A_RUN.sub("", path.as_posix())), fresh_s)
+
+
+def _tree_of(path: Path) -> "Tree | None":
+    return next((each for key, each in list(_trees.items()) if path.is_relative_to(key)), None)
 
 
 @cache
@@ -103,16 +111,16 @@ class Tree:
                     for found in in_parallel(partial(self._try, top, not fresh_s), level)
                     for name in found
                 ]
-            for name in [e for e in self._inside.keys() - seen if _is_within(e, top)]:
-                self._forget(name)
+            self._forget(top, but=seen)
             self._walked[top] = time.monotonic()
             if not path.exists():
                 self._store.check_the_bucket()
 
-    def _forget(self, name: str) -> None:
-        for known in (self._runs, self._inside, self._logs):
-            known.pop(name, None)
-        shutil.rmtree(self._folder / name, ignore_errors=True)
+    def _forget(self, top: str, but: Collection[str] = ()) -> None:
+        for name in [e for e in list(self._inside) if e not in but and _is_within(e, top)]:
+            for known in (self._runs, self._inside, self._logs):
+                known.pop(name, None)
+            shutil.rmtree(self._folder / name, ignore_errors=True)
 
     def _try(self, top: str, is_thorough: bool, name: str) -> list[str]:
         """A run that is damaged or closed to this key stops no other."""
@@ -132,14 +140,17 @@ class Tree:
         folders = {each for each in listing.folders if not _NO_LOGS.fullmatch(each)}
         if FOLDER in listing.folders:
             if not run:
-                shutil.rmtree(self._folder / name / "record", ignore_errors=True)
+                if name in self._inside:  # as plain files, until now
+                    self._forget(name)
                 run = RemoteRun(self._store.at(name), self._folder / name, self._read_ahead)
                 run.refresh(self.with_earlier)
                 self._runs[name] = run
             own = run.pieces.files()
             folders -= {each.partition("/")[0] for each in own} | {"previous"}
             recorded = {e.partition("record/")[0] for e in own if e.endswith(".arrows")}
-            self._take_logs(name, Listing({}, []) if "" in recorded else listing)
+            first = read_facts(run.folder, 0)  # it may have gone on from another tool's log
+            is_whole = "" in recorded and (first.get("start_iter") == 0 or "inherited" in first)
+            self._take_logs(name, Listing({}, []) if is_whole else listing)
             count = run.pieces.facts.get("generation", 0) * self.with_earlier
             folders |= {
                 f"previous/{n}" for n in range(1, count + 1) if f"previous/{n}/" not in recorded

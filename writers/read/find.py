@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from writers.bucket.pieces import FOLDER
 from writers.bucket.tree import FRESH_S, catch_up, readable
 from writers.files import PathLike, find
 from writers.notices import Notices
@@ -198,6 +199,12 @@ class Finder:
             if folder.failure:
                 failures[str(folder.path)] = folder.failure
                 continue
+            if FOLDER in folder.folders:
+                self._notices.warn_once(
+                    FOLDER,
+                    f"{root} has runs that were copied from a bucket. Only their other logs are "
+                    f"read; for their records, name it as file://{root.absolute()}",
+                )
             try:
                 is_run, names = folder.is_run(), folder.others()
                 names += ["previous"] * (self._earlier and folder.has_replaced_runs)
