@@ -12,7 +12,7 @@ conda-create = $(or $(CONDA),$(error this needs micromamba, mamba or conda on th
 	create --quiet --yes --override-channels --channel conda-forge --prefix
 TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
 SLOW := browser or faults or services
-PYTEST := -m pytest -n 3
+PYTEST := -m pytest -n 3 --dist worksteal
 
 # The linter and the type checker of the page's JavaScript, and Firefox.
 PAGE_TOOLS ?= .venv-page
@@ -26,8 +26,8 @@ FLOORS = $(sort $(shell sed -n 's/^    "\(.*\)>=\(.*\)",/\1==\2/p' pyproject.tom
 # What those releases need, and don't ask for.
 OF_THEIR_TIME := 'setuptools<80' 'sqlalchemy<2.1' 'opencv-python-headless<4.11'
 
-.PHONY: train test test-commands test-trainers test-faults test-services test-page lint lint-page \
-	train-detectron2 test-detectron2 test-package test-lowest test-lowest-libraries benchmark docs
+.PHONY: train test test-commands test-trainers test-faults test-services test-slow test-page \
+	lint lint-page train-detectron2 test-detectron2 test-package test-lowest test-lowest-libraries benchmark docs
 
 train: $(VENV)/.installed
 	$(BIN)/python tools/train_net.py --config-file configs/digits.yaml $(ARGS)
@@ -46,6 +46,10 @@ test-faults: $(VENV)/.installed-dev
 
 test-services: $(VENV)/.installed-dev $(AZURITE)/azurite-blob
 	PATH="$(abspath $(AZURITE)):$$PATH" $(BIN)/python $(PYTEST) -m services $(ARGS)
+
+# Those four together, which saves three starts.
+test-slow: $(VENV)/.installed-dev $(AZURITE)/azurite-blob
+	PATH="$(abspath $(AZURITE)):$$PATH" $(BIN)/python $(PYTEST) -m 'commands or trainers or faults or services' $(ARGS)
 
 # It needs chromium on the PATH.
 test-page: $(VENV)/.installed-dev $(PAGE_TOOLS)/bin/tsc

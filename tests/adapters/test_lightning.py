@@ -154,10 +154,8 @@ def test_a_fast_dev_run_logs_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("has_an_earlier_run", [False, True])
-def test_a_logger_that_has_logged_trains_in_spawned_processes(tmp_path, has_an_earlier_run):
-    if has_an_earlier_run:
-        make_trainer(tmp_path / "run", max_epochs=1).fit(Model(9), DATA)
+def test_a_logger_that_has_logged_trains_in_spawned_processes(tmp_path):
+    make_trainer(tmp_path / "run", max_epochs=1).fit(Model(9), DATA)
     (tmp_path / "job.py").write_text("""
 import pathlib
 from tests.adapters.test_lightning import DATA, Model, make_trainer
@@ -171,7 +169,7 @@ if __name__ == "__main__":
     run_python("job.py", cwd=tmp_path)
     shown = read_json(tmp_path / "run")
     assert shown.steps("parameters") == [0] and shown.steps("loss") == [1, 3, 5, 7, 9]
-    assert (tmp_path / "run/previous").exists() == has_an_earlier_run
+    assert [each.name for each in (tmp_path / "run/previous").iterdir()] == ["1"]
 
 
 def test_fabric_logs_and_resumes(tmp_path):

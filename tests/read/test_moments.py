@@ -12,7 +12,7 @@ from writers import open_run, read_run, read_runs
 from writers.read.find import Finder
 from writers.record.layout import RecordError
 
-pytestmark = pytest.mark.libraries
+pytestmark = pytest.mark.faults
 
 
 class Copies(Faults):

@@ -29,7 +29,10 @@ def test_a_run_goes_on_after_its_files_are_deleted(tmp_path, victim, warnings):
             storage.step()
             if step == 9:
                 settle(storage)
-                (os.remove if victim.endswith(".json") else shutil.rmtree)(folder / victim)
+                if (path := folder / victim).is_file():
+                    path.unlink()
+                else:  # the run may put a file back before its folder has gone
+                    shutil.rmtree(path, ignore_errors=True)
         assert storage.flush()
     assert any("deleted" in line for line in warnings)
     assert list(read_run(folder).scalars().step) == list(range(40))

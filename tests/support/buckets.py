@@ -1,4 +1,5 @@
 import uuid
+from contextlib import suppress
 
 from tests.support.readers import read_json, read_tensorboard
 from writers import open_run, read_run
@@ -19,7 +20,8 @@ class Bucket:
         for path in self.files.find(top):
             target = folder / path.partition(top.partition("://")[2])[2].lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)
-            self.files.get_file(path, str(target))
+            with suppress(FileNotFoundError):  # a live job has just renamed it
+                self.files.get_file(path, str(target))
         return folder
 
     def recorded(self, name="x", run=""):
