@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from tests.support.buckets import BACKENDS, points, train
+from tests.support.buckets import BACKENDS, points, take_for_dead, train
 from tests.support.commands import writers
 from tests.support.processes import wait_until
 from tests.support.readers import read_json, read_tensorboard
@@ -116,8 +116,7 @@ def test_a_second_job_is_refused(bucket, machine, start):
 
 def test_a_job_that_was_taken_for_dead_adds_nothing_more(bucket, machine, monkeypatch, warnings):
     def be_replaced(run):
-        assert run.flush()
-        monkeypatch.setattr("writers.bucket.turns.Watch.is_alive", lambda *_: False)
+        take_for_dead(run, monkeypatch)
         machine()
         train(bucket.url, 8, 15)
         machine("first")

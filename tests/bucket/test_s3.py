@@ -281,7 +281,9 @@ def test_a_long_json_file_is_extended_not_sent_again(s3):
             writer.write()
             storage.step()
             assert step < 14 or storage.flush()
-    assert s3.proxy.bytes_sent < 1.2 * s3.files.du(s3.url)
+            if step == 14:  # S3 can't extend a shorter one
+                sent, stored = s3.proxy.bytes_sent, s3.files.du(s3.url)
+    assert s3.proxy.bytes_sent - sent < 1.2 * (s3.files.du(s3.url) - stored)
     assert read_json(s3.copy()).series("x") == points(0, 20)
 
 

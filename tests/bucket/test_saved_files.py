@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.buckets import BACKENDS, points, train
+from tests.support.buckets import BACKENDS, points, take_for_dead, train
 from tests.support.commands import writers
 from tests.support.processes import run_code, wait_until
 from writers import local_folder, open_run, read_run
@@ -185,7 +185,7 @@ def test_a_job_that_has_lost_the_url_overwrites_nothing(bucket, machine, monkeyp
     def be_replaced(run):
         save(local_folder(bucket.url), {"last.pt": "of the first job, which is long"})
         stalled.wait()
-        monkeypatch.setattr("writers.bucket.turns.Watch.is_alive", lambda *_: False)
+        take_for_dead(run, monkeypatch)
         machine()
         train(bucket.url, 1, 4, {2: lambda _: save(local_folder(bucket.url), {"last.pt": "2nd"})})
         machine("first")

@@ -54,3 +54,10 @@ def train(place, start, stop, at=None, backends=BACKENDS, value=None, **options)
                 run.step()
             (at or {}).get(step, bool)(run)
     return run.close()
+
+
+def take_for_dead(run, monkeypatch):
+    """It sends nothing more unless it is asked to, and no job waits for it."""
+    monkeypatch.setattr("writers.bucket.contents.signs_of_news", lambda _: None)
+    assert run.flush()
+    monkeypatch.setattr("writers.bucket.turns.Watch.is_alive", lambda *_: False)
