@@ -194,6 +194,11 @@ def test_an_end_with_no_close_sends_everything(s3, ending, code, status):
     assert read_run(s3.url).status == status
 
 
+def assert_little_was_sent_again(s3):
+    twice = s3.files.size(f"{s3.url}/metrics.json")  # if it went up just before the close
+    assert s3.proxy.bytes_sent - twice < 1.35 * s3.files.du(s3.url)
+
+
 def test_bytes_follow_what_is_stored_and_tensorboard_reads_the_parts(s3, monkeypatch):
     monkeypatch.setattr("writers.bucket.logs._PARTS_APART", 0)
     noise = np.random.default_rng(0)
@@ -203,7 +208,7 @@ def test_bytes_follow_what_is_stored_and_tensorboard_reads_the_parts(s3, monkeyp
             if step % 25 == 0:
                 run.put_image("image", noise.integers(0, 256, (3, 30, 30), np.uint8))
                 assert run.flush()
-    assert s3.proxy.bytes_sent < 1.5 * s3.files.du(s3.url)
+    assert_little_was_sent_again(s3)
     assert len(s3.proxy.requests) < 10 * 40
     copy = s3.copy()
     assert len(list(copy.glob("*tfevents*.part-*"))) > 10
@@ -293,7 +298,7 @@ def test_a_flush_of_a_summary_writer_sends_no_json_again(s3):
             for number in range(20):
                 writer.add_scalar(f"{number:0200}", number, step)
             writer.flush()
-    assert s3.proxy.bytes_sent < 1.5 * s3.files.du(s3.url)
+    assert_little_was_sent_again(s3)
 
 
 def test_a_reader_gives_up_on_a_store_that_hangs(s3, monkeypatch):
