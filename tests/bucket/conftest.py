@@ -17,6 +17,7 @@ def _brisk(monkeypatch, tmp_path):
     monkeypatch.setattr("writers.bucket.opening.RESUME_S", 6)
     monkeypatch.setattr("writers.bucket.lane._LOOK_EVERY_S", 0.05)
     monkeypatch.setattr("writers.bucket.saved._SETTLED_S", 0.05)
+    monkeypatch.setattr("writers.bucket.saved._FOLDER_S", 0.05)
     monkeypatch.setattr("writers.bucket.saved.EVERY_S", 0)
     monkeypatch.setattr("writers.bucket.tree._trees", {})
     monkeypatch.chdir(tmp_path)

@@ -116,6 +116,7 @@ def test_a_second_job_is_refused(bucket, machine, start):
 
 def test_a_job_that_was_taken_for_dead_adds_nothing_more(bucket, machine, monkeypatch, warnings):
     def be_replaced(run):
+        wait_until(lambda: bucket.files.exists(f"{bucket.url}/config.yaml"))
         take_for_dead(run, monkeypatch)
         machine()
         train(bucket.url, 8, 15)

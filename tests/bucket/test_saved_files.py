@@ -1,18 +1,23 @@
 """Checkpoints, and whatever else is saved in a run's folder."""
 
 import os
+import pickle
 import shutil
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support.buckets import BACKENDS, points, take_for_dead, train
 from tests.support.commands import writers
 from tests.support.processes import run_code, wait_until
 from writers import local_folder, open_run, read_run
+from writers.bucket.contents import Found, Kind
 from writers.bucket.store import Store
+from writers.bucket.wholeness import is_torn
 
 pytestmark = pytest.mark.services
 
@@ -224,3 +229,128 @@ def test_clearing_the_cache_of_a_live_run_deletes_no_checkpoint(bucket, tmp_path
     folder = local_folder(bucket.url)
     train(bucket.url, 0, 9, {2: step("a.pt"), 4: step("b.pt")})
     assert there(bucket, "a.pt")
+
+
+def torn(path):
+    return is_torn(Found(path.name, path, Kind.SAVED, path.stat().st_size, time.time_ns()))
+
+
+def test_a_checkpoint_that_is_cut_anywhere_is_known_by_its_bytes(tmp_path):
+    from safetensors.torch import save_file
+
+    state = {str(n): torch.ones(n * n * 40) for n in range(1, 13)}
+    torch.save(state, tmp_path / "a.pt")
+    torch.save(state, tmp_path / "old.pkl", _use_new_zipfile_serialization=False)
+    save_file(state, tmp_path / "a.safetensors")
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(list(range(40))))
+    assert torn(tmp_path / "old.pkl") is None
+    for path in tmp_path.glob("a.*"):
+        assert torn(path) is False
+        data = path.read_bytes()
+        for size in (0, 20, len(data) // 2, len(data) - 1):
+            path.write_bytes(data[:size])
+            assert torn(path), (path, size)
+
+
+@pytest.mark.parametrize("fails_at", ["data.pkl", "data/0", "data/7", "data/299"])
+def test_so_is_one_that_torch_has_closed_after_an_exception(tmp_path, fails_at):
+    class Interrupted:
+        def write_record(self, name, *others):
+            if name == fails_at:
+                raise KeyboardInterrupt
+            archive.write_record(name, *others)
+
+    state, path = [torch.ones(n) for n in range(1, 301)], tmp_path / "last.pt"
+    opened = torch.serialization._open_zipfile_writer(str(path))  # noqa: SLF001
+    with pytest.raises(KeyboardInterrupt), opened as archive:
+        torch.serialization._save(state, Interrupted(), pickle, 2, False)  # noqa: SLF001
+    assert zipfile.is_zipfile(path) and torn(path)
+
+
+@pytest.mark.parametrize("then", ["sync", "resume", "load"])
+def test_what_a_kill_has_torn_replaces_no_checkpoint(bucket, machine, warnings, then):
+    path = Path(local_folder(bucket.url), "last.pt")
+    train(bucket.url, 0, 5, {2: lambda _: torch.save(torch.ones(900), path)})
+    os.truncate(path, 2000)
+    if then == "sync":
+        writers("sync", path.parent, "--to", bucket.url)
+    elif then == "resume":
+        train(bucket.url, 5, 6)
+    if then != "load":
+        machine()
+    assert len(torch.load(f"{local_folder(bucket.url)}/last.pt")) == 900
+    assert then == "sync" or "half written" in warnings[0]
+
+
+def test_a_mirror_neither_sends_nor_touches_a_torn_file(bucket, tmp_path):
+    torch.save(torch.ones(9), path := tmp_path / "last.pt")
+    train(tmp_path / "a", 0, 5)
+    whole = path.read_bytes()
+    for data in (whole, b"", whole[:100]):
+        (tmp_path / "a/last.pt").write_bytes(data)
+        train(tmp_path / "a", 5, 6, backends=[*BACKENDS, bucket.url])
+        assert bucket.files.cat(f"{bucket.url}/last.pt") == whole
+        assert (tmp_path / "a/last.pt").read_bytes() == data
+
+
+def test_a_save_that_is_under_way_is_left_where_it_is(bucket):
+    train(bucket.url, 0, 2)
+    with open(path := Path(local_folder(bucket.url), "final.pt"), "wb") as file:
+        run_code("import sys, writers; writers.local_folder(sys.argv[1])", bucket.url)
+        torch.save(1, file)
+    assert torch.load(path) == 1
+
+
+def test_a_checkpoints_folder_waits_for_its_other_files_unless_it_would_be_pruned(
+    bucket, machine, monkeypatch
+):
+    monkeypatch.setattr("writers.bucket.saved._FOLDER_S", 600)
+    folder = Path(local_folder(bucket.url))
+    with open_run(bucket.url, ["record"]):
+        save(folder, {"checkpoint-1/model.bin": "w", "notes.txt": "n"})
+        wait_until(lambda: there(bucket, "notes.txt"))
+        assert not there(bucket, "checkpoint-1/model.bin")
+        save(folder, {"checkpoint-2/model.bin": "w", "checkpoint-2/train.log": ""})
+        shutil.rmtree(folder / "checkpoint-1")
+        wait_until(lambda: there(bucket, "checkpoint-2/model.bin"))
+    machine()
+    assert saved_in(local_folder(bucket.url)) == {"checkpoint-2/model.bin": "w", "notes.txt": "n"}
+
+
+@pytest.mark.parametrize("first", ["resume", "join", "new", "fetch and new"])
+def test_a_run_that_was_copied_there_has_its_checkpoints(
+    bucket, tmp_path, machine, warnings, first
+):
+    files = {"last.pt": "w", "checkpoint-5/state.json": "s", "checkpoint-5/shards/0.bin": "0"}
+    for stop in (3, 5):
+        train(tmp_path / "bucket/run", 0, stop)
+    save(tmp_path / "bucket/run", files)
+    assert "fetch" not in first or saved_in(local_folder(bucket.url)) == files
+    if first == "join":
+        with open_run(bucket.url, join="eval") as run:
+            run.log({"AP": 1}, 1)
+    else:
+        train(bucket.url, 5 * (first == "resume"), 9)
+    machine()
+    assert saved_in(local_folder(bucket.url)) == ({} if "new" in first else files)
+    if "new" in first:
+        assert saved_in(bucket.copy("previous/2")) == files and "previous/2" in warnings[-1]
+    assert bucket.recorded(run="previous/1") == points(0, 3)
+
+
+def test_a_file_that_is_not_the_runs_is_never_overwritten(bucket, tmp_path, warnings):
+    save(tmp_path / "bucket/run", {"weights/last.pt": "theirs"})
+    for start, text in enumerate(["ours", "ours again"]):
+        with open_run(bucket.url, ["record"], resume=True) as run:
+            run.log({"x": 1}, start)
+            save(local_folder(bucket.url), {"weights/last.pt": text})
+    assert there(bucket, "weights/last.pt") == "ours again" and len(warnings) == 1
+    assert there(bucket, "previous/replaced/weights/last.pt") == "theirs"
+
+
+def test_a_folder_that_is_never_at_rest_goes_up_too(bucket, monkeypatch):
+    monkeypatch.setattr("writers.bucket.saved._FOLDER_S", 600)
+    monkeypatch.setattr("writers.bucket.saved._IDLE_S", 0.3)
+    with open_run(bucket.url, ["record"]):
+        save(local_folder(bucket.url), {"fold_1/best.pt": "w"})
+        assert wait_until(lambda: there(bucket, "fold_1/best.pt"), 30) == "w"

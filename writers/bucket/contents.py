@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
@@ -63,6 +63,11 @@ def kind_of(name: str) -> Kind | None:
     found = _KIND.fullmatch(own_name(name))
     assert found and found.lastgroup
     return [*_KINDS.values()][int(found.lastgroup[1:])]
+
+
+def of_the_run(known: Collection[str]) -> re.Pattern[str]:
+    """Its files, beside those that its pieces name. One that was copied to its URL has none."""
+    return OF_A_RUN if known else re.compile(f"{OF_A_RUN.pattern}|{_CHECKPOINT.pattern}")
 
 
 def own_name(name: str) -> str:

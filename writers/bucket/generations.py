@@ -35,18 +35,20 @@ def follow_the_moves(replica: Replica) -> None:
                     files.sent[f"previous/{replica.generation}/{key}"] = files.sent[key]
                     if files is replica.logs:  # a saved file that stays is no part of the new run
                         del files.sent[key]
-        replica.standing.earlier[name] = replica.generation
+        replica.standing.earlier[name], replica.standing.adopted = replica.generation, []
         replica.note_the_level()
 
 
 def _move_aside(replica: Replica, source: object) -> int:
     """The plain files follow, and the fact ``moving`` stands until they have."""
     draft, facts = Draft(replica.pieces, replica.me), replica.pieces.facts
-    number = max(replica.generation, replica.logs.last_earlier_run()) + 1
+    number = replica.last_earlier_run() + 1
     draft.entries = {
         f"previous/{number}/{name}" if name == contents.own_name(name) else name: entry
         for name, entry in replica.pieces.files().items()
     }
+    for name in replica.standing.adopted:
+        draft.write(f"previous/{number}/{name}", 0, (), is_plain=True)
     draft.facts = {"generation": number, "moving": facts.get("moving") or number, "moved": source}
     draft.facts["owner"] = turns.my_turn(replica.me, draft.number, False)
     if not replica.pieces.add(draft, is_whole=True):

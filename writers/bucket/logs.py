@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from writers.bucket.contents import DASHBOARDS, OF_A_RUN, Found, Kind
+from writers.bucket.contents import DASHBOARDS, Found, Kind, of_the_run
 from writers.bucket.plain import PlainFiles
 
 _FREE_BYTES, _SHARE = 16 << 10, 0.15  # of what is new, for sending logs again that have grown
@@ -58,7 +58,8 @@ class Logs:
             if not (sight := self._sight):
                 return
             if sight.moving and sight.moving != self.moved:
-                self._files.move_aside(self._files.find(sight.names, OF_A_RUN), sight.moving)
+                found = self._files.find(sight.names, of_the_run(sight.names))
+                self._files.move_aside(found, sight.moving)
                 self.moved = sight.moving
             elif not sight.moving:
                 self._send([*filter(self._files.has_changed, sight.files)], {*wanted})

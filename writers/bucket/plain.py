@@ -17,6 +17,7 @@ from writers.bucket.state import State
 from writers.bucket.store import BucketError, Listing, Store, Stored
 from writers.bucket.threads import in_parallel
 from writers.files import fingerprint, replacing
+from writers.notices import logger
 
 _PART = re.compile(r"(.*tfevents.*)\.part-([0-9]{12})(\.split)?")
 _MAX_SUB_RUNS = 100
@@ -131,10 +132,14 @@ class PlainFiles:
         folders = {name.rpartition("/")[0] for name in names} - {""}
         if not names:
             folders = {*top.folders} - {"previous", "wandb", ".pieces"}
-            folders = folders if len(folders) < _MAX_SUB_RUNS else folders & {"record"}
-            folders |= {"record/media"} if "record" in folders else set()
-        for each in in_parallel(lambda name: by_file(name, self._store.list(name)), folders):
-            found |= {k: v for k, v in each.items() if k in names or _is_of_the_run_above(k)}
+            if len(folders) >= _MAX_SUB_RUNS:
+                folders = {each for each in folders if _is_of_the_run_above(f"{each}/")}
+        while folders:
+            listings = dict(zip(folders, in_parallel(self._store.list, folders), strict=True))
+            for each in map(by_file, listings, listings.values()):
+                found |= {k: v for k, v in each.items() if k in names or _is_of_the_run_above(k)}
+            inner = {f"{name}/{e}" for name, each in listings.items() for e in each.folders}
+            folders = set() if names else set(filter(_is_of_the_run_above, inner))
         return {
             name: parts for name, parts in found.items() if name in names or pattern.fullmatch(name)
         }
@@ -193,6 +198,12 @@ class PlainFiles:
         found = self._store.list("previous").folders
         return max([int(name) for name in found if name.isdecimal()], default=0)
 
+    def make_way_for(self, name: str) -> None:
+        """Keep an object that somebody else has put there."""
+        if self._store.list(name).files.get(""):
+            self._store.move(name, kept := f"previous/replaced/{name}")
+            logger.warning(f"{self._store.url}/{name} was no file of this run. It is now {kept}.")
+
     def move_aside(self, found: dict[str, Parts], number: int) -> None:
         """The pointer goes first, so that it never names a checkpoint that has gone."""
 
@@ -217,7 +228,7 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 def _is_of_the_run_above(name: str) -> bool:
     """Other folders may be other runs."""
     return name.endswith((".split", "/superseded.events")) or name.startswith(
-        ("projector/", "record/")
+        ("projector/", "record/", "checkpoint")
     )
 
 

@@ -152,10 +152,14 @@ class Replica:
         names = [name for name, each in self.pieces.files().items() if each.is_plain]
         return {own for name in names if name == prefix + (own := contents.own_name(name))}
 
+    def last_earlier_run(self) -> int:
+        """A run that was copied to the URL may have brought some along."""
+        return max(self.generation, self.logs.last_earlier_run())
+
     def mark_the_earlier_runs(self) -> None:
         """So that the next to be moved aside gets the number that it has in the bucket."""
-        last = self.folder / "previous" / str(self.generation)
-        if self.is_home and self.generation and not last.exists():
+        number = self.is_home and self.last_earlier_run()
+        if number and not (last := self.folder / "previous" / str(number)).exists():
             last.parent.mkdir(exist_ok=True)
             last.touch()
 

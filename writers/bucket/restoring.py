@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from writers.bucket import contents
-from writers.bucket.contents import DASHBOARDS, OF_A_RUN, POINTER, Kind, kind_of
+from writers.bucket.contents import DASHBOARDS, POINTER, Kind, kind_of
 from writers.bucket.plain import Parts, by_file
 from writers.bucket.replica import Replica
+from writers.bucket.wholeness import is_torn, open_for_writing
 from writers.files import move
 from writers.notices import logger
 from writers.record import layout
@@ -38,6 +39,8 @@ def fill(replica: Replica, wanted: Wanted) -> None:
             standing.lacks_saved_files = wanted != "nothing"
         if wanted != "nothing":
             replica.take_the_news()
+            if wanted == "all" and replica.is_home and not replica.is_owned_here():
+                _put_the_torn_aside(replica)
             take_the_files(replica, wanted == "all")
             replica.mark_the_earlier_runs()
 
@@ -62,6 +65,22 @@ def _clear(replica: Replica) -> None:
         shutil.rmtree(folder / name, ignore_errors=True)
 
 
+def _put_the_torn_aside(replica: Replica) -> None:
+    """After a kill in mid-save, this machine resumes from what any other would."""
+    with (files := replica.saved).locked():
+        torn = [
+            each
+            for each in contents.walk(replica.folder, "", set())
+            if each.kind is Kind.SAVED and files.has_changed(each) and is_torn(each)
+            if each.name in files.sent or not contents.checkpoint_folder(each.name)
+        ]
+        in_use = open_for_writing(by_anybody=True) if torn else set()
+        for each in [e for e in torn if str(e.path) not in in_use]:
+            move(each.path, kept := each.path.with_name(f"{each.path.name}.torn.draft"))
+            logger.warning(f"{each.path} was half written, and is now {kept.name}.")
+            replica.standing.lacks_saved_files = True
+
+
 def take_the_files(replica: Replica, with_the_saved: bool) -> None:
     """The plain files, if another copy of the run has written any."""
     standing, pieces = replica.standing, replica.pieces
@@ -72,8 +91,9 @@ def take_the_files(replica: Replica, with_the_saved: bool) -> None:
     wants_the_saved = with_the_saved and standing.lacks_saved_files
     if pieces.facts.get("moving") or not (has_news or wants_the_saved):
         return
-    found = replica.logs.find(names := replica.plain_names(), OF_A_RUN)
+    found = replica.logs.find(names := replica.plain_names(), contents.of_the_run(names))
     saved = {name: parts for name, parts in found.items() if kind_of(name) is Kind.SAVED}
+    standing.adopted = sorted(saved.keys() - names)
     if has_news:
         with replica.logs.locked():
             if is_replaced and standing.files >= 0:
@@ -97,7 +117,7 @@ def _drop_what_is_not_theirs(replica: Replica, theirs: Collection[str]) -> None:
 
 
 def _less_half_sent_folders(found: dict[str, Parts], missing: set[str]) -> dict[str, Parts]:
-    torn = set(map(contents.checkpoint_folder, missing)) - {None}
+    torn = {contents.checkpoint_folder(e) for e in missing if kind_of(e) is Kind.SAVED} - {None}
     return {k: v for k, v in found.items() if contents.checkpoint_folder(k) not in torn}
 
 

@@ -14,14 +14,13 @@ from writers.bucket.contents import POINTER, Found, Kind
 from writers.bucket.plain import Unsettled
 from writers.bucket.sender import Sender
 from writers.bucket.threads import in_parallel
+from writers.bucket.wholeness import is_torn, open_for_writing
 from writers.notices import Notices, logger
 from writers.record.facts import Ending
 
 EVERY_S = 15.0
-_SETTLED_S, _IDLE_S = (
-    0.5,
-    30,
-)  # since the last write: of a file that is closed, and one that is open
+# Since the last write: of a file that is closed, a checkpoint's folder, and a file that is open.
+_SETTLED_S, _FOLDER_S, _IDLE_S = 0.5, 10.0, 30.0
 _TORN_S, _BEHIND_S = 2, 300
 _SMALL_BYTES = 1 << 20
 _OF_A_SAVE = re.compile(r"(save\w*|dump|\.write)(\(|\n)")
@@ -40,6 +39,8 @@ class Saved:
         self._generation: int | None = None
         self._waiting_since: dict[str, float] = {}
         self._volatile = {POINTER}  # they may change while they are sent
+        self._unheard_of = set[str]()  # the URL may have another file of such a name
+        self._folder_s = _FOLDER_S
         self._files.state.load()
 
     def is_due(self) -> bool:
@@ -47,8 +48,11 @@ class Saved:
             return False
         ready, _ = self._changed(None)
         self._next_look = start + 20 * (time.monotonic() - start)
-        is_time = start >= self._next_send or any(each.name == POINTER for each in ready)
-        return is_time and bool(ready or self._gone())
+        begun = set(map(contents.checkpoint_folder, list(self._files.sent))) - {None}
+        is_urgent = any(
+            e.name == POINTER or contents.checkpoint_folder(e.name) in begun for e in ready
+        )
+        return is_urgent or (start >= self._next_send and bool(ready or self._gone()))
 
     def send(self, ending: Ending | None = None) -> None:
         """With an `ending`, for the last time."""
@@ -61,6 +65,9 @@ class Saved:
             if not (sources or self._gone()):
                 return
             generation, self._sender.saved = self._replica.generation, {e.name for e in sources}
+            self._unheard_of |= (
+                self._sender.saved - self._replica.plain_names() - {*self._files.sent}
+            )
             self._push()
             self._check(generation)
             with self._files.locked():
@@ -90,30 +97,47 @@ class Saved:
             self._generation, self._known = self._replica.generation, {}
         self._known |= {e.name: e.path for e in files if e.name == contents.own_name(e.name)}
         changed = [*filter(self._files.has_changed, files)]
+        torn = [each for each in changed if is_torn(each)]
+        for each in [e for e in torn if ending or now - e.time / 1e9 > _BEHIND_S]:
+            self._notices.warn_once(each, f"{each.path} is half written, so it is not sent.")
         if ending and not ending.signal:
-            return self._less_the_torn(changed, ending), True
-        in_use = _open_for_writing() if changed else set()
-
-        def is_whole(each: Found) -> bool:
-            age = now - each.time / 1e9
-            return age > _IDLE_S if str(each.path) in in_use else bool(ending) or age > _SETTLED_S
-
-        waiting = [each for each in changed if not is_whole(each)]
-        held = {contents.checkpoint_folder(each.name) or each.name for each in waiting}
-        self._warn_of_those_behind(changed, waiting, now)
+            waiting = self._cut_short(changed, ending)
+        else:
+            waiting = self._not_at_rest(changed, now, bool(ending))
+        held = {contents.checkpoint_folder(each.name) or each.name for each in waiting + torn}
         ready = [e for e in changed if (contents.checkpoint_folder(e.name) or e.name) not in held]
-        return ready, not waiting
+        return ready, not any(now - each.time / 1e9 < _IDLE_S for each in waiting + torn)
 
-    def _less_the_torn(self, files: list[Found], ending: Ending) -> list[Found]:
+    def _not_at_rest(self, changed: list[Found], now: float, is_last: bool) -> list[Found]:
+        in_use = open_for_writing() if changed else set()
+        unsent = set(map(contents.checkpoint_folder, self._waiting_since))
+        if any(name and not (self._replica.folder / name).exists() for name in unsent):
+            self._folder_s = _SETTLED_S  # or each would be pruned before its turn
+        late = [name for name, since in self._waiting_since.items() if now > since + _IDLE_S]
+        overdue = set(map(contents.checkpoint_folder, late))  # such a folder may never be at rest
+
+        def needed_s(each: Found) -> float:
+            if str(each.path) in in_use:
+                return _IDLE_S
+            if is_last:
+                return -math.inf
+            folder = contents.checkpoint_folder(each.name)
+            return self._folder_s if folder and folder not in overdue else _SETTLED_S
+
+        waiting = [each for each in changed if now - each.time / 1e9 <= needed_s(each)]
+        self._warn_of_those_behind(changed, waiting, now)
+        return waiting
+
+    def _cut_short(self, files: list[Found], ending: Ending) -> list[Found]:
         """An exception in mid-save leaves a file that is closed, and broken."""
         is_in_a_save = bool(_OF_A_SAVE.search(ending.traceback or "")) and ending.exit_code is None
         since = (ending.time or 0) - _TORN_S if is_in_a_save else math.inf
         last = max(files, key=lambda each: each.time, default=None)
-        if last and last.time / 1e9 > since and last.name != POINTER:
+        if last and last.time / 1e9 > since and last.name != POINTER and is_torn(last) is None:
             logger.warning(f"{last.path} may be half written, so it is not sent.")
             self._files.note_as_sent(last)
-            return [each for each in files if each is not last]
-        return files
+            return [last]
+        return []
 
     def _warn_of_those_behind(self, changed: list[Found], waiting: list[Found], now: float) -> None:
         self._waiting_since = {e.name: self._waiting_since.get(e.name, now) for e in changed}
@@ -145,6 +169,9 @@ class Saved:
         def send(each: Found) -> None:
             check()
             try:
+                if each.name in self._unheard_of:
+                    self._files.make_way_for(each.name)
+                    self._unheard_of.remove(each.name)
                 self._files.send(each, sources[each], check)
                 self._waiting_since.pop(each.name, None)
             except Unsettled:
@@ -186,11 +213,3 @@ class Saved:
                 self._files.remove(name)
                 self._sender.removed.add(name)
                 del self._known[name]
-
-
-def _open_for_writing() -> set[str]:
-    import psutil
-
-    with suppress(psutil.Error):
-        return {e.path for e in psutil.Process().open_files() if getattr(e, "mode", "r") != "r"}
-    return set()

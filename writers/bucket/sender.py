@@ -82,7 +82,7 @@ class Sender:
         feeds, notes = self._take_a_turn(draft, stage), contents.notes_of(replica.folder)
         files, changes = self._scan(draft, holds_the_index, with_journals=bool(saved))
         logs = [each for each in files if each.kind in (Kind.EVENTS, Kind.LOG) and feeds]
-        for name in saved | {each.name for each in logs}:  # for a resume to find
+        for name in {*saved, *replica.standing.adopted, *(e.name for e in logs)}:  # for a resume
             if draft.entries.get(name, Entry()).size < 0:
                 draft.write(name, 0, (), is_plain=True)
         for name in removed:
@@ -92,6 +92,7 @@ class Sender:
         for full in self._packer.pack_for_readers(files, draft) if stage == "packing" else ():
             self._add(full, earlier)
         self._add_the_last(draft, earlier, is_whole=stage == "packing")
+        replica.standing.adopted = []
         self.saved -= saved
         self.removed -= removed
         self.feeds, moving = feeds, replica.pieces.facts.get("moving", 0)

@@ -29,6 +29,7 @@ class Standing:
         token: it tells this copy of the run from others.
         log, piece, generation, attempts: of the table that the folder is level with.
         files: the piece as of which it has the plain files that back ends write.
+        adopted: saved files that were found at the URL, and that no piece names yet.
         is_ahead: it may have more than the bucket.
         earlier: for each run in its ``previous/``, the number in the bucket, or 0 if it isn't sent.
         sent: when the last round that has worked began.
@@ -42,6 +43,7 @@ class Standing:
     attempts: list[int] = field(default_factory=list)
     files: int = -1
     lacks_saved_files: bool = False
+    adopted: list[str] = field(default_factory=list)
     is_ahead: bool = False
     earlier: dict[str, int] = field(default_factory=dict)
     sent: float = 0.0

@@ -151,10 +151,9 @@ class Tree:
             first = read_facts(run.folder, 0)  # it may have gone on from another tool's log
             is_whole = "" in recorded and (first.get("start_iter") == 0 or "inherited" in first)
             self._take_logs(name, Listing({}, []) if is_whole else listing)
-            count = run.pieces.facts.get("generation", 0) * self.with_earlier
-            folders |= {
-                f"previous/{n}" for n in range(1, count + 1) if f"previous/{n}/" not in recorded
-            }
+            if self.with_earlier and "previous" in listing.folders:
+                earlier = self._store.at(name).list("previous").folders
+                folders |= {f"previous/{n}" for n in earlier if f"previous/{n}/" not in recorded}
         else:
             self._runs.pop(name, None)
             folders |= {"media"} & {*listing.folders} if name.endswith("record") else set()
@@ -180,7 +179,8 @@ class Tree:
         }
         for gone in self._logs.get(name, set()) - found.keys():
             (folder / gone).unlink(missing_ok=True)
-        known, self._logs[name] = self._logs.get(name, set()), set(found)
+        known = {each for each in self._logs.get(name, ()) if (folder / each).exists()}
+        self._logs[name] = set(found)
         if found:
             files = PlainFiles(store, kept := urls.under(urls.cache_folder() / "files", store.url))
             folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,76 @@
+"""Whether a checkpoint's writer got to its end, as far as the file and the system can tell."""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import IO
+
+from writers.bucket.contents import Found
+
+_NEVER_EMPTY = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz", ".tar")
+# torch.save closes its archive even after an exception, with whatever it has by then.
+_BOOKKEEPING = re.compile(r"[^/]+/(\.data/\w+|\.\w+|version|byteorder)")
+_MEMO = rb"(?:q.|r....)"
+_STORAGE = re.compile(  # in its pickle: a key, a device and a length, as a persistent id
+    rb"X.\0\0\0(\d+)%b(?:h.|j....|X.\0\0\0[\w:]+%b)(?:K.|M..|J....|\x8a.{6,7})t%bQ"
+    % ((_MEMO,) * 3),
+    re.S,
+)
+_MAX_HEADER_BYTES = 64 << 20
+
+
+@lru_cache(4096)
+def is_torn(found: Found) -> bool | None:
+    """None unless it is of a known format: a zip as by torch.save, safetensors, or a pickle."""
+    if not found.size:
+        return found.name.endswith(_NEVER_EMPTY) or None
+    with suppress(Exception), open(found.path, "rb") as file:  # it only looks like one of these
+        start = file.read(9)
+        if start.startswith(b"PK\3\4"):
+            return _is_a_torn_archive(file)
+        if found.name.endswith(".safetensors") and start.endswith(b"{"):
+            return _lacks_tensors(file, int.from_bytes(start[:8], "little"), found.size)
+        if found.name.endswith(".pkl") and start.startswith(b"\x80") and start[2:4] != b"\x8a\n":
+            file.seek(-1, 2)  # unless it is torch's old format, which ends with its tensors
+            return file.read() != b"."
+    return None
+
+
+def _is_a_torn_archive(file: IO[bytes]) -> bool:
+    if not zipfile.is_zipfile(file):  # its table comes last
+        return True
+    with zipfile.ZipFile(file) as archive:
+        names = set(archive.namelist())
+        top = min(names, default="").partition("/")[0]
+        if (index := f"{top}/data.pkl") not in names:
+            return all(map(_BOOKKEEPING.fullmatch, names))
+        with archive.open(index) as pickled:
+            keys = _STORAGE.findall(pickled.read(_MAX_HEADER_BYTES))
+        return any(f"{top}/data/{key.decode()}" not in names for key in keys)
+
+
+def _lacks_tensors(file: IO[bytes], header_bytes: int, size: int) -> bool:
+    file.seek(8)
+    try:
+        entries = json.loads(file.read(min(header_bytes, _MAX_HEADER_BYTES)))
+    except ValueError:
+        return True
+    ends = [each["data_offsets"][1] for key, each in entries.items() if key != "__metadata__"]
+    return size < 8 + header_bytes + max(ends, default=0)
+
+
+def open_for_writing(by_anybody: bool = False) -> set[str]:
+    """By this process, or else by any of this machine that it may look at."""
+    import psutil
+
+    processes: Iterable[psutil.Process] = (
+        psutil.process_iter() if by_anybody else [psutil.Process()]
+    )
+    paths = set[str]()
+    for each in processes:
+        with suppress(psutil.Error):
+            paths |= {e.path for e in each.open_files() if getattr(e, "mode", "r") != "r"}
+    return paths
