@@ -146,6 +146,7 @@ def test_ranks_on_machines_of_their_own(bucket, tmp_path):
         os.environ["WRITERS_CACHE"] = f"{{folder}}/machine{{rank}}"
         from writers.frontends import SummaryWriter
         with writers.open_run("{bucket.url}", ["json"], 1, resume=True) as run:
+            dist.barrier()  # as in a training step
             run.log({{"x": rank}}, 0)
         with SummaryWriter("{bucket.url}/board") as writer:
             writer.add_scalar(f"rank{{rank}}", 1, 0)

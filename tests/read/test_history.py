@@ -158,3 +158,17 @@ def test_folders_can_be_the_attempts_of_one_run(tmp_path):
     for run in (joined["version_1"], read_run([tmp_path / "version_0", tmp_path / "version_1"])):
         assert run.scalars("loss").value.tolist() == [1] * 4 + [2] * 3
     assert "version_0" not in writers("runs", tmp_path, "--attempts")
+
+
+@pytest.mark.parametrize("backend", ["json", "tensorboard"])
+@pytest.mark.parametrize("start", [{"resume": True}, {"start_iter": 10}], ids=str)
+def test_a_resume_that_begins_a_record_and_logs_nothing_keeps_the_log(tmp_path, backend, start):
+    with open_run(tmp_path, [backend], 1) as run:
+        for step in range(10):
+            run.log({"x": step}, step)
+    with open_run(tmp_path, [backend, "record"], 1, **start):
+        pass
+    assert list((stored := read_run(tmp_path)).scalars("x").step) == list(range(10))
+    with open_run(tmp_path, [backend, "record"], 1, **start) as run:
+        run.log({"x": 10}, 10)
+    assert list(stored.scalars("x").step) == list(range(11))

@@ -4,6 +4,7 @@ That log may have gone on since, with this library as its writer. Such rows are 
 """
 
 import math
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,14 @@ from writers.record.source import StoredAttempt
 
 
 class Earlier:
-    """Up to the point at which `first`, the first attempt of the record with events, starts."""
+    """Up to the start of `first`, the record's first attempt with events. Without one, all."""
 
-    def __init__(self, listing: Folder, first: StoredAttempt) -> None:
-        self._listing, self.first = listing, first
-        self._point = first.outline().clocks[0] if first.start_iter is None else first.start_iter
+    def __init__(self, listing: Folder, first: StoredAttempt | None) -> None:
+        self._listing, self.first, self._point = listing, first, sys.maxsize
+        if first:
+            self._point = (
+                first.outline().clocks[0] if first.start_iter is None else first.start_iter
+            )
 
     @cached_property
     def scalars(self) -> list[ImportedAttempt]:
@@ -52,6 +56,8 @@ class Earlier:
 
     @cached_property
     def _began(self) -> float:
+        if not self.first:
+            return math.inf
         chunk = next(each for each, _ in self.first.chunks() if each.has_events)
         times = [*chunk.scalars().times.tolist(), *(event.wall_time for event in chunk.media)]
         return min(times, default=math.inf)

@@ -175,7 +175,7 @@ class Stored:
         own = [each for each in attempts if not each.join]
         may_follow = any(each.start_iter != 0 for each in own)  # which costs no index
         first = next((each for each in own if may_follow and each.outline().clocks), None)
-        if first is None or first.start_iter == 0:
+        if not may_follow or (first or own[0]).start_iter == 0:
             self._earlier = None
         elif self._earlier is None or self._earlier.first is not first:
             self._earlier = Earlier(self._listing, first)
