@@ -99,7 +99,8 @@ class Saved:
         changed = [*filter(self._files.has_changed, files)]
         torn = [each for each in changed if is_torn(each)]
         for each in [e for e in torn if ending or now - e.time / 1e9 > _BEHIND_S]:
-            self._notices.warn_once(each, f"{each.path} is half written, so it is not sent.")
+            what = contents.checkpoint_folder(each.name) or "it"
+            self._notices.warn_once(each, f"{each.path} is half written, so {what} is not sent.")
         if ending and not ending.signal:
             waiting = self._cut_short(changed, ending)
         else:
