@@ -165,6 +165,9 @@ def test_sync_tensorboard_gets_a_warning_unless_we_log_to_wandb(tmp_path, backen
                 for step in range(3):
                     storage.put_scalar("x", 1)
                     storage.step()
+            if "wandb" in {backends}:  # as when its back end is the first to close
+                with writers.open_run(sys.argv[1] + "/late", ["tensorboard"]) as storage:
+                    storage.put_scalar("y", 1)
     """
     assert run_code(code, tmp_path).count("add 'wandb' to") == ("wandb" not in backends)
     assert read_wandb(tmp_path).steps("x") == [0, 1, 2] * ("wandb" in backends)

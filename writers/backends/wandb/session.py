@@ -23,6 +23,7 @@ _BACKLOG_S, _COUNTING_S = 0.01, 1.0
 backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
 _sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
 _ending: "WeakSet[Any]" = WeakSet()  # runs that `wandb.run` may still be, while they finish
+_joined: "WeakSet[Any]" = WeakSet()  # runs that a back end logs to, or has logged to
 _lock = threading.RLock()
 
 
@@ -166,6 +167,7 @@ def join_or_begin(
         elif session is None:
             session = Session(wandb.run, False, home)
         session.users[user] = arguments | {"home": home}
+        _joined.add(session.run)
         return session
 
 
@@ -219,7 +221,9 @@ def syncs_tensorboard() -> bool:
 
 def misses_tensorboard() -> bool:
     """Whether the user counts on ``sync_tensorboard``, which sees only the stock writers."""
-    return not backends and syncs_tensorboard() and sys.modules["wandb"].run is not None
+    if backends or not syncs_tensorboard():
+        return False
+    return (run := sys.modules["wandb"].run) is not None and run not in _joined
 
 
 def finished_files(folder: Path) -> list[Path]:
