@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
 @pytest.hookimpl(wrapper=True)

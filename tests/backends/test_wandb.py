@@ -207,3 +207,18 @@ def test_a_run_that_is_finishing_is_not_joined(tmp_path, monkeypatch):
     first.close(False)
     assert second.run.id != first.run.id
     second.close(False)
+
+
+def test_a_kill_as_the_run_starts_leaves_no_second_run(tmp_path):
+    code = """
+        import os, sys, writers
+        from writers.backends.wandb import session
+        if sys.argv[2] == "kill":
+            session.Session = lambda *_: os.kill(os.getpid(), 9)
+        cfg = {"WRITERS": {"HELPER": False}}
+        with writers.open_run(sys.argv[1], ["wandb", "record"], cfg=cfg, resume=True) as run:
+            run.log({"x": 1}, 0)
+    """
+    run_code(code, tmp_path, "kill", status=-9), run_code(code, tmp_path, "live")
+    first, second = (each.name.split("-")[3] for each in tmp_path.rglob("offline-run-*"))
+    assert first == second

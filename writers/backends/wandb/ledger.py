@@ -144,7 +144,7 @@ class Ledger:
 
 
 def announce(home: Path) -> str:
-    """The id for a run that is yet to start, so that a bucket can have it first."""
+    """The id for a run that is yet to start, so that no kill can leave a run that is unknown."""
     run_id = os.urandom(4).hex()
     _append(home / "wandb" / f"ledger-{run_id}.jsonl", [{"id": run_id, "row": 0}])
     return run_id

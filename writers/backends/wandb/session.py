@@ -14,7 +14,7 @@ from writers import internals
 from writers.backends.wandb.ledger import Ledger, announce, last_run, run_ids
 from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
-from writers.bucket.state import standings_of, wait_until_sent
+from writers.bucket.state import wait_until_sent
 from writers.files import find
 from writers.locks import in_forked_children
 
@@ -139,8 +139,11 @@ def begin(
             arguments = last_run(home, arguments.get("dir")) | arguments
         if setting(arguments, "id", "run_id") and not setting(arguments, "resume"):
             arguments["resume"] = "allow"  # offline too, for ``wandb sync``
-    if home and standings_of(home) and not setting(arguments, "id", "run_id"):
-        arguments["id"] = announce(home)
+    has_an_id = setting(arguments, "id", "run_id") or setting(arguments, "resume_from")
+    has_an_id = has_an_id or setting(arguments, "resume") in (True, "auto")  # which finds one
+    if home and not has_an_id and setting(arguments, "mode") != "disabled":
+        with suppress(OSError):
+            arguments["id"] = announce(home)
         wait_until_sent(home)
     has_others = sys.modules["wandb"].run is not None or bool(_sessions)
     session = Session(start(arguments, has_others, stays_online), True, home)
