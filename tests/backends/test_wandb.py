@@ -8,6 +8,7 @@ from tests.support.processes import run_code
 from tests.support.readers import read_wandb, wandb_runs
 from tests.support.versions import needs, needs_several_wandb_runs
 from writers import EventStorage, WandbWriter, get_cfg, open_run, setup_wandb
+from writers.backends.wandb import ledger, session
 from writers.backends.wandb.backend import WandbBackend
 
 pytestmark = pytest.mark.libraries
@@ -222,3 +223,29 @@ def test_a_kill_as_the_run_starts_leaves_no_second_run(tmp_path):
     run_code(code, tmp_path, "kill", status=-9), run_code(code, tmp_path, "live")
     first, second = (each.name.split("-")[3] for each in tmp_path.rglob("offline-run-*"))
     assert first == second
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
+def test_a_run_that_never_started_is_not_the_one_to_resume(tmp_path, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    (first := session.begin({"dir": tmp_path}, False, tmp_path).run).finish()
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(session, "start", fail)
+        session.begin({"dir": tmp_path}, False, tmp_path)
+    (resumed := session.begin({"dir": tmp_path}, True, tmp_path).run).finish()
+    assert resumed.id == first.id
+    assert error is KeyboardInterrupt or ledger.run_ids(tmp_path) == [first.id]
+
+
+def test_a_run_that_is_slow_to_start_is_not_taken_for_an_earlier_one(tmp_path, monkeypatch):
+    def open_a_run_first(*arguments):
+        with open_run(tmp_path, ["record"]) as run:
+            run.log({"x": 1}, 0)
+        return start(*arguments)
+
+    start = session.start
+    monkeypatch.setattr(session, "start", open_a_run_first)
+    session.begin({"dir": tmp_path}, False, tmp_path).run.finish()
+    assert not (tmp_path / "previous").exists()

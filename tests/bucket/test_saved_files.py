@@ -1,11 +1,9 @@
 """Checkpoints, and whatever else is saved in a run's folder."""
 
 import os
-import pickle
 import shutil
 import threading
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,8 @@ from tests.support.buckets import BACKENDS, points, take_for_dead, train
 from tests.support.commands import writers
 from tests.support.processes import run_code, wait_until
 from writers import local_folder, open_run, read_run
-from writers.bucket.contents import Found, Kind
+from writers.bucket.plain import PlainFiles
 from writers.bucket.store import Store
-from writers.bucket.wholeness import is_torn
 
 pytestmark = pytest.mark.services
 
@@ -231,42 +228,6 @@ def test_clearing_the_cache_of_a_live_run_deletes_no_checkpoint(bucket, tmp_path
     assert there(bucket, "a.pt")
 
 
-def torn(path):
-    return is_torn(Found(path.name, path, Kind.SAVED, path.stat().st_size, time.time_ns()))
-
-
-def test_a_checkpoint_that_is_cut_anywhere_is_known_by_its_bytes(tmp_path):
-    from safetensors.torch import save_file
-
-    state = {str(n): torch.ones(n * n * 40) for n in range(1, 13)}
-    torch.save(state, tmp_path / "a.pt")
-    torch.save(state, tmp_path / "old.pkl", _use_new_zipfile_serialization=False)
-    save_file(state, tmp_path / "a.safetensors")
-    (tmp_path / "a.pkl").write_bytes(pickle.dumps(list(range(40))))
-    assert torn(tmp_path / "old.pkl") is None
-    for path in tmp_path.glob("a.*"):
-        assert torn(path) is False
-        data = path.read_bytes()
-        for size in (0, 20, len(data) // 2, len(data) - 1):
-            path.write_bytes(data[:size])
-            assert torn(path), (path, size)
-
-
-@pytest.mark.parametrize("fails_at", ["data.pkl", "data/0", "data/7", "data/299"])
-def test_so_is_one_that_torch_has_closed_after_an_exception(tmp_path, fails_at):
-    class Interrupted:
-        def write_record(self, name, *others):
-            if name == fails_at:
-                raise KeyboardInterrupt
-            archive.write_record(name, *others)
-
-    state, path = [torch.ones(n) for n in range(1, 301)], tmp_path / "last.pt"
-    opened = torch.serialization._open_zipfile_writer(str(path))  # noqa: SLF001
-    with pytest.raises(KeyboardInterrupt), opened as archive:
-        torch.serialization._save(state, Interrupted(), pickle, 2, False)  # noqa: SLF001
-    assert zipfile.is_zipfile(path) and torn(path)
-
-
 @pytest.mark.parametrize("then", ["sync", "resume", "load"])
 def test_what_a_kill_has_torn_replaces_no_checkpoint(bucket, machine, warnings, then):
     path = Path(local_folder(bucket.url), "last.pt")
@@ -352,5 +313,67 @@ def test_a_folder_that_is_never_at_rest_goes_up_too(bucket, monkeypatch):
     monkeypatch.setattr("writers.bucket.saved._FOLDER_S", 600)
     monkeypatch.setattr("writers.bucket.saved._IDLE_S", 0.3)
     with open_run(bucket.url, ["record"]):
-        save(local_folder(bucket.url), {"fold_1/best.pt": "w"})
-        assert wait_until(lambda: there(bucket, "fold_1/best.pt"), 30) == "w"
+        save(local_folder(bucket.url), {"epoch_1/best.pt": "w"})
+        assert wait_until(lambda: there(bucket, "epoch_1/best.pt"), 30) == "w"
+
+
+@pytest.mark.parametrize("name", ["fold_1", "epoch_1"])
+def test_a_torn_leftover_holds_no_later_checkpoint_back(bucket, machine, name):
+    (folder := Path(local_folder(bucket.url), name)).mkdir()
+    with open_run(bucket.url, ["record"]):
+        (folder / "a.pt").touch()
+        os.utime(folder / "a.pt", (time.time() - 60,) * 2)
+        torch.save(2, folder / "b.pt")
+    machine()
+    assert saved_names(Path(local_folder(bucket.url), name)) == ["b.pt"]
+
+
+def saved_names(folder):
+    return sorted(path.name for path in Path(folder).glob("*.pt"))
+
+
+def test_a_pruned_checkpoint_stays_until_a_later_one_is_there(bucket, monkeypatch):
+    monkeypatch.setattr("writers.bucket.saved._IDLE_S", 0)
+    folder = Path(local_folder(bucket.url))
+    with open_run(bucket.url, ["record"]):
+        save(folder, {"a.pt": "a", "notes.txt": "n"})
+        wait_until(lambda: there(bucket, "a.pt"))
+        (folder / "b.pt").touch()
+        (folder / "a.pt").unlink()
+        save(folder, {"c.pt": "c"})
+        wait_until(lambda: there(bucket, "c.pt"))
+        save(folder, {"d.pt": "d"})
+        os.utime(folder / "b.pt", ns=((folder / "c.pt").stat().st_mtime_ns - 1,) * 2)
+        (folder / "c.pt").unlink()
+    assert saved_names(bucket.copy()) == ["a.pt", "d.pt"]
+
+
+def test_so_does_one_that_is_pruned_while_it_is_sent(bucket, monkeypatch):
+    folder, send, remove = Path(local_folder(bucket.url)), PlainFiles.send, PlainFiles.remove
+    successors = []
+
+    def send_and_prune(files, found, *others):
+        send(files, found, *others)
+        if found.name == "a.pt":
+            save(folder, {"b.pt": "b"})
+            (folder / "a.pt").unlink()
+
+    def look_and_remove(files, name):
+        successors.append(there(bucket, "b.pt"))
+        remove(files, name)
+
+    monkeypatch.setattr(PlainFiles, "send", send_and_prune)
+    monkeypatch.setattr(PlainFiles, "remove", look_and_remove)
+    with open_run(bucket.url, ["record"]):
+        save(folder, {"notes.txt": "n", "a.pt": "a"})
+        wait_until(lambda: successors)
+    assert successors == ["b"]
+
+
+@pytest.mark.parametrize("name", ["fold_1", "lightning_logs/version_0/checkpoints", "epochs_90"])
+def test_a_half_sent_file_hides_no_other_checkpoint_in_its_folder(bucket, machine, name):
+    with open_run(bucket.url, ["record"]):
+        save(local_folder(bucket.url), {f"{name}/a.pt": "a", f"{name}/b.pt": "b"})
+    bucket.files.rm(f"{bucket.url}/{name}/b.pt")
+    machine()
+    assert saved_in(local_folder(bucket.url)) == {f"{name}/a.pt": "a"}

@@ -3,6 +3,7 @@
 import json
 import time
 
+import numpy as np
 import pytest
 from torch.utils.tensorboard import SummaryWriter
 
@@ -172,3 +173,23 @@ def test_a_resume_that_begins_a_record_and_logs_nothing_keeps_the_log(tmp_path, 
     with open_run(tmp_path, [backend, "record"], 1, **start) as run:
         run.log({"x": 10}, 10)
     assert list(stored.scalars("x").step) == list(range(11))
+
+
+@pytest.mark.parametrize("backend", ["json", "tensorboard"])
+@pytest.mark.parametrize("order", ["join", "join train", "train join"])
+def test_a_joiners_values_are_no_part_of_the_older_log(tmp_path, backend, order):
+    with open_run(tmp_path, [backend], 1) as run:
+        run.log({"x": 0, "AP": 0.5}, 0), run.log({"x": 9}, 9)
+    with open_run(tmp_path, [backend, "record"], 1, start_iter=10):
+        pass
+    stored = read_run(tmp_path)
+    for each in order.split():
+        stored.scalars()
+        if each == "join":
+            with open_run(tmp_path, join="eval") as run:
+                run.log({"AP": np.float32(0.1)}, 5), run.log({"AP": float("nan")}, 7)
+        else:
+            with open_run(tmp_path, [backend, "record"], 1, start_iter=10) as run:
+                run.log({"y": 1}, 10)
+    for each in (stored, read_run(tmp_path)):
+        assert (list(each.scalars("AP").step), list(each.scalars("x").step)) == ([0, 5, 7], [0, 9])

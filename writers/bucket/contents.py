@@ -55,7 +55,9 @@ OF_A_RUN = re.compile(
 )
 _PLAIN = (Kind.EVENTS, Kind.LOG, Kind.SAVED)
 _CHECKPOINT = re.compile(r"[^/]+\.(pt|pth|ckpt|safetensors)|checkpoint[^/]*/.+")
-_NUMBERED_FOLDER = re.compile(r"(.*?[-_=]\d+)/")
+_NUMBERED_FOLDER = re.compile(
+    r"(.*?(?:checkpoint|ckpt|step|iter|iteration|epoch)[-_=]?\d+(?:\.ckpt)?)/", re.I
+)
 _MANY = 200
 
 
@@ -181,7 +183,7 @@ def named_by(run: Path, pointer: str, copy: Path | None = None) -> str:
 
 
 def checkpoint_folder(name: str) -> str | None:
-    """Such as ``checkpoint-500``, whose files are of no use apart."""
+    """Such as ``checkpoint-500``, whose files are of no use apart. Not ``fold_1``."""
     return found[1] if (found := _NUMBERED_FOLDER.match(name)) else None
 
 

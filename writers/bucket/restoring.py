@@ -66,7 +66,10 @@ def _clear(replica: Replica) -> None:
 
 
 def _put_the_torn_aside(replica: Replica) -> None:
-    """After a kill in mid-save, this machine resumes from what any other would."""
+    """After a kill in mid-save, this machine resumes from what any other would.
+
+    In a checkpoint's folder that never went up, a torn file stays, and so holds the others back.
+    """
     with (files := replica.saved).locked():
         torn = [
             each

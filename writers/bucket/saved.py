@@ -35,7 +35,7 @@ class Saved:
         self._files, self._notices = sender.replica.saved, Notices()
         self._next_look = self._next_send = 0.0
         self._passed = {"record", "wandb"}
-        self._known: dict[str, Path] = {}  # those that this process has seen in this run
+        self._known: dict[str, Found] = {}  # those that this process has seen in this run
         self._generation: int | None = None
         self._waiting_since: dict[str, float] = {}
         self._volatile = {POINTER}  # they may change while they are sent
@@ -46,13 +46,13 @@ class Saved:
     def is_due(self) -> bool:
         if (start := time.monotonic()) < self._next_look:
             return False
-        ready, _ = self._changed(None)
+        ready, pruned = self._changed(None)
         self._next_look = start + 20 * (time.monotonic() - start)
         begun = set(map(contents.checkpoint_folder, list(self._files.sent))) - {None}
         is_urgent = any(
             e.name == POINTER or contents.checkpoint_folder(e.name) in begun for e in ready
         )
-        return is_urgent or (start >= self._next_send and bool(ready or self._gone()))
+        return is_urgent or (start >= self._next_send and bool(ready or pruned))
 
     def send(self, ending: Ending | None = None) -> None:
         """With an `ending`, for the last time."""
@@ -60,20 +60,20 @@ class Saved:
         copies = self._files.state.path.with_suffix(f".{os.getpid()}")
         try:
             with self._files.locked():
-                ready, is_all = self._changed(ending)
+                ready, pruned = self._changed(ending)
                 sources = self._copied(ready, copies)
-            if not (sources or self._gone()):
+            if not (sources or pruned):
                 return
             generation, self._sender.saved = self._replica.generation, {e.name for e in sources}
-            self._unheard_of |= (
-                self._sender.saved - self._replica.plain_names() - {*self._files.sent}
-            )
+            with self._replica.locked():
+                heard_of = self._replica.plain_names() | {*self._files.sent}
+            self._unheard_of |= self._sender.saved - heard_of
             self._push()
             self._check(generation)
             with self._files.locked():
                 self._send_in_order(sources, lambda: self._check(generation), ending is not None)
-                if is_all and len(sources) == len(ready):
-                    self._remove_what_has_gone(generation)
+                if len(sources) == len(ready):
+                    self._remove(pruned & self._gone(), generation)
         except Unsettled:
             self._next_send = 0
             raise
@@ -85,17 +85,18 @@ class Saved:
         if generation != self._replica.generation or self._replica.pieces.facts.get("moving"):
             raise Unsettled("a run is being moved aside")
 
-    def _changed(self, ending: Ending | None) -> tuple[list[Found], bool]:
-        """Those that are whole, and whether that is all of them."""
+    def _changed(self, ending: Ending | None) -> tuple[list[Found], set[str]]:
+        """Those that are whole, and the deleted ones that nothing held back may have replaced."""
+        gone = self._gone()  # before the walk, which so finds whatever has taken their place
         runs, now = self._replica.runs().items(), time.time()
         files = [e for prefix, run in runs for e in contents.walk(run, prefix, self._passed)]
         files = [
             e for e in files if e.kind is Kind.SAVED and (ending or e.name != _ONLY_AT_THE_END)
         ]
-        is_cleared = not any(map(os.path.lexists, self._known.values()))  # as with the whole cache
+        is_cleared = not any(os.path.lexists(e.path) for e in self._known.values())  # as a cache
         if is_cleared or self._generation != self._replica.generation:
             self._generation, self._known = self._replica.generation, {}
-        self._known |= {e.name: e.path for e in files if e.name == contents.own_name(e.name)}
+        self._known |= {e.name: e for e in files if e.name == contents.own_name(e.name)}
         changed = [*filter(self._files.has_changed, files)]
         torn = [each for each in changed if is_torn(each)]
         for each in [e for e in torn if ending or now - e.time / 1e9 > _BEHIND_S]:
@@ -105,9 +106,13 @@ class Saved:
             waiting = self._cut_short(changed, ending)
         else:
             waiting = self._not_at_rest(changed, now, bool(ending))
-        held = {contents.checkpoint_folder(each.name) or each.name for each in waiting + torn}
-        ready = [e for e in changed if (contents.checkpoint_folder(e.name) or e.name) not in held]
-        return ready, not any(now - each.time / 1e9 < _IDLE_S for each in waiting + torn)
+        # A file that was saved long after a torn one is no part of that save.
+        until = {_unit(e): e.time + _IDLE_S * 1e9 for e in sorted(torn, key=lambda e: e.time)}
+        until |= dict.fromkeys(map(_unit, waiting), math.inf)
+        held = {*torn, *(e for e in changed if e.time <= until.get(_unit(e), -1))}
+        newest = max((each.time for each in held), default=-1)
+        pruned = {name for name, each in self._known.items() if name in gone and each.time > newest}
+        return [each for each in changed if each not in held], pruned
 
     def _not_at_rest(self, changed: list[Found], now: float, is_last: bool) -> list[Found]:
         in_use = open_for_writing() if changed else set()
@@ -199,18 +204,22 @@ class Saved:
         if failed:
             raise Unsettled(f"{self._replica.url}/{min(failed)} keeps changing")
 
-    def _gone(self) -> list[str]:
+    def _gone(self) -> set[str]:
         """From a working folder, unless all have."""
         if not (self._replica.is_home and self._sender.is_owner):
-            return []
-        gone = [name for name, path in self._known.items() if not os.path.lexists(path)]
-        return gone if len(gone) < len(self._known) else []
+            return set()
+        gone = {name for name, each in self._known.items() if not os.path.lexists(each.path)}
+        return gone if len(gone) < len(self._known) else set()
 
-    def _remove_what_has_gone(self, generation: int) -> None:
-        run, gone = self._replica.folder, self._gone()
+    def _remove(self, gone: set[str], generation: int) -> None:
+        run = self._replica.folder
         if not (self._replica.unknown_earlier_runs() or (run / "previous/.moving").exists()):
             for name in gone:
                 self._check(generation)
                 self._files.remove(name)
                 self._sender.removed.add(name)
                 del self._known[name]
+
+
+def _unit(file: Found) -> str:
+    return contents.checkpoint_folder(file.name) or file.name

@@ -1,6 +1,7 @@
 """Whether a checkpoint's writer got to its end, as far as the file and the system can tell."""
 
 import json
+import pickletools
 import re
 import zipfile
 from collections.abc import Iterable
@@ -20,6 +21,8 @@ _STORAGE = re.compile(  # in its pickle: a key, a device and a length, as a pers
     re.S,
 )
 _MAX_HEADER_BYTES = 64 << 20
+_OLD_TORCH = b"\x8a\nl\xfc\x9cF"  # the magic number of a format that ends with its tensors
+_ZIP_END, _ZIP_END_BYTES = b"PK\5\6", 22
 
 
 @lru_cache(4096)
@@ -28,19 +31,21 @@ def is_torn(found: Found) -> bool | None:
     if not found.size:
         return found.name.endswith(_NEVER_EMPTY) or None
     with suppress(Exception), open(found.path, "rb") as file:  # it only looks like one of these
-        start = file.read(9)
+        start = file.read(32)
         if start.startswith(b"PK\3\4"):
-            return _is_a_torn_archive(file)
-        if found.name.endswith(".safetensors") and start.endswith(b"{"):
+            return _is_a_torn_archive(file, found.size)
+        if found.name.endswith(".safetensors") and start[8:9] == b"{":
             return _lacks_tensors(file, int.from_bytes(start[:8], "little"), found.size)
-        if found.name.endswith(".pkl") and start.startswith(b"\x80") and start[2:4] != b"\x8a\n":
-            file.seek(-1, 2)  # unless it is torch's old format, which ends with its tensors
+        if found.name.endswith(".pkl") and start.startswith(b"\x80") and _OLD_TORCH not in start:
+            file.seek(-1, 2)
             return file.read() != b"."
     return None
 
 
-def _is_a_torn_archive(file: IO[bytes]) -> bool:
-    if not zipfile.is_zipfile(file):  # its table comes last
+def _is_a_torn_archive(file: IO[bytes], size: int) -> bool:
+    """It raises for some that are joined, as in a file of torch.distributed.checkpoint."""
+    file.seek(max(size - _ZIP_END_BYTES, 0))
+    if not (file.read().startswith(_ZIP_END) or zipfile.is_zipfile(file)):
         return True
     with zipfile.ZipFile(file) as archive:
         names = set(archive.namelist())
@@ -48,8 +53,11 @@ def _is_a_torn_archive(file: IO[bytes]) -> bool:
         if (index := f"{top}/data.pkl") not in names:
             return all(map(_BOOKKEEPING.fullmatch, names))
         with archive.open(index) as pickled:
-            keys = _STORAGE.findall(pickled.read(_MAX_HEADER_BYTES))
-        return any(f"{top}/data/{key.decode()}" not in names for key in keys)
+            data = pickled.read(_MAX_HEADER_BYTES)
+    ids = _STORAGE.finditer(data)
+    missing = {each.end() - 1 for each in ids if f"{top}/data/{each[1].decode()}" not in names}
+    # A match may lie within a value, such as the bytes of another checkpoint.
+    return bool(missing) and any(place in missing for _, _, place in pickletools.genops(data))
 
 
 def _lacks_tensors(file: IO[bytes], header_bytes: int, size: int) -> bool:

@@ -6,9 +6,8 @@ the last ``_step`` on the server, or in a local log, says how much of the ledger
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ import orjson
 
 from writers.backends.wandb.local_log import last_row
 from writers.backends.wandb.rows import Entry
-from writers.bucket.state import standings_of
+from writers.bucket.state import standings_of, wait_until_sent
 from writers.delivery.batch import Point
 from writers.files import AppendFile, PathLike, find
 from writers.notices import Notices
@@ -143,11 +142,19 @@ class Ledger:
         return end
 
 
-def announce(home: Path) -> str:
-    """The id for a run that is yet to start, so that no kill can leave a run that is unknown."""
-    run_id = os.urandom(4).hex()
-    _append(home / "wandb" / f"ledger-{run_id}.jsonl", [{"id": run_id, "row": 0}])
-    return run_id
+@contextmanager
+def announced(home: Path, run_id: str) -> Iterator[None]:
+    """Around the start of a run, so that no kill can leave a run that is unknown."""
+    path = home / "wandb" / f"ledger-{run_id}.jsonl"
+    with suppress(OSError):
+        _append(path, [{"id": run_id, "row": 0}])
+    wait_until_sent(home)
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):
+            path.unlink()
+        raise
 
 
 def note_beside(path: Path, calls: Sequence[tuple[int, int, Sequence[str]]]) -> None:
@@ -185,11 +192,15 @@ def run_ids(folder: Path) -> list[str]:
 
 
 def last_run(*folders: PathLike | None) -> dict[str, str]:
-    """The id, project and entity of the newest run in the first of the folders that has any."""
+    """The id, project and entity of the newest run in the first of the folders that has any.
+
+    One that was only announced comes after those that are known to have started.
+    """
     for folder in folders:
-        for path in sorted(_ledgers(folder), key=lambda path: -path.stat().st_mtime_ns):
-            for line in [e for e in islice(_read(path), 2) if "id" in e][-1:]:
-                return {key: line[key] for key in ("id", "project", "entity") if line.get(key)}
+        paths = sorted(_ledgers(folder), key=lambda path: -path.stat().st_mtime_ns)
+        lines = [line for path in paths for line in islice(_read(path), 2) if "id" in line]
+        if line := max(lines, key=lambda line: "folder" in line, default=None):
+            return {key: line[key] for key in ("id", "project", "entity") if line.get(key)}
     return {}
 
 

@@ -1,20 +1,20 @@
 """The W&B runs that this process logs to, each of which it may share with the user's own code."""
 
+import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 from writers import internals
-from writers.backends.wandb.ledger import Ledger, announce, last_run, run_ids
+from writers.backends.wandb.ledger import Ledger, announced, last_run, run_ids
 from writers.backends.wandb.rows import Entry
 from writers.backends.wandb.start import Arguments, default_settings, setting, start
-from writers.bucket.state import wait_until_sent
 from writers.files import find
 from writers.locks import in_forked_children
 
@@ -24,6 +24,7 @@ backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
 _sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
 _ending: "WeakSet[Any]" = WeakSet()  # runs that `wandb.run` may still be, while they finish
 _joined: "WeakSet[Any]" = WeakSet()  # runs that a back end logs to, or has logged to
+_starting = set[str]()  # the ids of runs that have a ledger, and no session yet
 _lock = threading.RLock()
 
 
@@ -141,12 +142,14 @@ def begin(
             arguments["resume"] = "allow"  # offline too, for ``wandb sync``
     has_an_id = setting(arguments, "id", "run_id") or setting(arguments, "resume_from")
     has_an_id = has_an_id or setting(arguments, "resume") in (True, "auto")  # which finds one
-    if home and not has_an_id and setting(arguments, "mode") != "disabled":
-        with suppress(OSError):
-            arguments["id"] = announce(home)
-        wait_until_sent(home)
-    has_others = sys.modules["wandb"].run is not None or bool(_sessions)
-    session = Session(start(arguments, has_others, stays_online), True, home)
+    with ExitStack() as starting:
+        if home and not has_an_id and setting(arguments, "mode") != "disabled":
+            arguments["id"] = run_id = os.urandom(4).hex()
+            _starting.add(run_id)
+            starting.callback(_starting.discard, run_id)
+            starting.enter_context(announced(home, run_id))
+        has_others = sys.modules["wandb"].run is not None or bool(_sessions)
+        session = Session(start(arguments, has_others, stays_online), True, home)
     if not session.run.disabled:
         with suppress(OSError):  # the back end tries again
             session.ledger()
@@ -231,9 +234,10 @@ def misses_tensorboard() -> bool:
 
 def finished_files(folder: Path) -> list[Path]:
     """Our runs' files in ``folder/wandb``, less those of a run that has just been started."""
+    ids = set(run_ids(folder)) - _starting
     active = [getattr(sys.modules.get("wandb"), "run", None)]
     active += [session.run for session in list(_sessions.values())]
-    ids = set(run_ids(folder)) - {run.id for run in active if run is not None}
+    ids -= {run.id for run in active if run is not None}
     entries = [path for path in find(folder, "wandb/*") if not path.is_symlink()]
     # W&B adds a number to the folder of a second start within one second.
     folders = [

@@ -5,13 +5,14 @@ That log may have gone on since, with this library as its writer. Such rows are 
 
 import math
 import sys
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from writers.events.scalars import UNKNOWN, join
+from writers.events.scalars import UNKNOWN, Scalars, join
 from writers.read.sources import metrics_file, tools
 from writers.read.sources.history import media_only
 from writers.read.sources.imported import ImportedAttempt
@@ -22,17 +23,30 @@ from writers.record.source import StoredAttempt
 
 
 class Earlier:
-    """Up to the start of `first`, the record's first attempt with events. Without one, all."""
+    """Up to the start of the record's first own attempt with events. Without one, all.
 
-    def __init__(self, listing: Folder, first: StoredAttempt | None) -> None:
-        self._listing, self.first, self._point = listing, first, sys.maxsize
-        if first:
+    `feeders` are that attempt and the joiners with events, any of which may have fed the log first.
+    """
+
+    def __init__(self, listing: Folder, feeders: list[StoredAttempt]) -> None:
+        self._listing, self.feeders, self._point = listing, feeders, sys.maxsize
+        if first := next((each for each in feeders if not each.join), None):
             self._point = (
                 first.outline().clocks[0] if first.start_iter is None else first.start_iter
             )
 
-    @cached_property
     def scalars(self) -> list[ImportedAttempt]:
+        """A row of JSON has no time, so a joiner's values are known by being in the record too."""
+        for old in self._logged:
+            joiners, names = [each for each in self.feeders if each.join], old.outline().series
+            parts = [each.scalars(names, False, (-sys.maxsize, self._point)) for each in joiners]
+            if theirs := {point for part in parts for point in _points(part)}:
+                is_kept = np.array([point not in theirs for point in _points(old.values)])
+                return [ImportedAttempt(-1, 0, old.values.take(is_kept))] if is_kept.any() else []
+        return self._logged
+
+    @cached_property
+    def _logged(self) -> list[ImportedAttempt]:
         if self._point <= 1 or not (log := self._listing.log):
             return []
         if log.tool == DETECTRON2:
@@ -49,18 +63,23 @@ class Earlier:
 
     @cached_property
     def media(self) -> list[ImportedAttempt]:
-        if not self.scalars:
+        if not self._logged:
             return []
         latest = Readers().runs(self._listing.side_events())[-1]
         return media_only(-2, latest, before=self._began)
 
     @cached_property
     def _began(self) -> float:
-        if not self.first:
-            return math.inf
-        chunk = next(each for each, _ in self.first.chunks() if each.has_events)
-        times = [*chunk.scalars().times.tolist(), *(event.wall_time for event in chunk.media)]
+        times: list[float] = []
+        for attempt in self.feeders:
+            chunk = next(each for each, _ in attempt.chunks() if each.has_events)
+            times += [*chunk.scalars().times.tolist(), *(event.wall_time for event in chunk.media)]
         return min(times, default=math.inf)
+
+
+def _points(scalars: Scalars) -> Iterator[tuple[str, int, str]]:
+    names = [scalars.series[place].name for place in scalars.ids.tolist()]
+    return zip(names, scalars.steps.tolist(), map(repr, scalars.values.tolist()), strict=True)
 
 
 class _RowsBefore(JsonLog):

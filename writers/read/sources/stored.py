@@ -177,9 +177,12 @@ class Stored:
         first = next((each for each in own if may_follow and each.outline().clocks), None)
         if not may_follow or (first or own[0]).start_iter == 0:
             self._earlier = None
-        elif self._earlier is None or self._earlier.first is not first:
-            self._earlier = Earlier(self._listing, first)
-        return [*(self._earlier.scalars if self._earlier else ()), *attempts]
+            return [*attempts]
+        since = attempts[attempts.index(own[0]) :]
+        feeders = [each for each in since if each is first or (each.join and each.outline().clocks)]
+        if self._earlier is None or self._earlier.feeders != feeders:
+            self._earlier = Earlier(self._listing, feeders)
+        return [*self._earlier.scalars(), *attempts]
 
     def is_the_folders(self) -> bool:
         """Whether its folder's path gives the same run."""
