@@ -112,8 +112,16 @@ def test_a_command_with_no_run_of_its_own_is_seen_while_it_runs(bucket):
     assert read_run(bucket.url).status == "failed" and "begun" in writers("logs", bucket.url)
 
 
-def test_a_run_in_a_folder_that_the_command_names_is_mirrored(bucket):
-    script = "import writers; writers.open_run('runs/x', ['json']).log({'x': 1}); print('words')"
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_run_in_a_folder_that_the_command_names_is_mirrored(bucket, is_late):
+    """If it is late, the launcher's stand-in has gone up by then."""
+    script = f"""if True:
+        import glob, time, writers
+        while {is_late} and not glob.glob("bucket/*/.pieces/head"):
+            time.sleep(0.05)
+        writers.open_run("runs/x", ["json"]).log({{"x": 1}})
+        print("words")
+    """
     run_python("-m", "writers.cli", "run", "--dir", bucket.url, "--", sys.executable, "-c", script)
     assert list(read_runs(bucket.url)) == ["runs/x"] and bucket.recorded() == [(0, 1)]
     assert "words" in writers("logs", bucket.url)
