@@ -93,7 +93,8 @@ class Saved:
         files = [
             e for e in files if e.kind is Kind.SAVED and (ending or e.name != _ONLY_AT_THE_END)
         ]
-        is_cleared = not any(os.path.lexists(e.path) for e in self._known.values())  # as a cache
+        # As when the whole cache is deleted.
+        is_cleared = not any(os.path.lexists(e.path) for e in self._known.values())
         if is_cleared or self._generation != self._replica.generation:
             self._generation, self._known = self._replica.generation, {}
         self._known |= {e.name: e for e in files if e.name == contents.own_name(e.name)}
@@ -106,10 +107,7 @@ class Saved:
             waiting = self._cut_short(changed, ending)
         else:
             waiting = self._not_at_rest(changed, now, bool(ending))
-        # A file that was saved long after a torn one is no part of that save.
-        until = {_unit(e): e.time + _IDLE_S * 1e9 for e in sorted(torn, key=lambda e: e.time)}
-        until |= dict.fromkeys(map(_unit, waiting), math.inf)
-        held = {*torn, *(e for e in changed if e.time <= until.get(_unit(e), -1))}
+        held = _held_back(changed, torn, waiting)
         newest = max((each.time for each in held), default=-1)
         pruned = {name for name, each in self._known.items() if name in gone and each.time > newest}
         return [each for each in changed if each not in held], pruned
@@ -219,6 +217,13 @@ class Saved:
                 self._files.remove(name)
                 self._sender.removed.add(name)
                 del self._known[name]
+
+
+def _held_back(changed: list[Found], torn: list[Found], waiting: list[Found]) -> set[Found]:
+    """With the rest of their checkpoints. A file saved long after a torn one is no part of that."""
+    until = {_unit(e): e.time + _IDLE_S * 1e9 for e in sorted(torn, key=lambda e: e.time)}
+    until |= dict.fromkeys(map(_unit, waiting), math.inf)
+    return {*torn, *(e for e in changed if e.time <= until.get(_unit(e), -1))}
 
 
 def _unit(file: Found) -> str:

@@ -6,6 +6,7 @@ the last ``_step`` on the server, or in a local log, says how much of the ledger
 """
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
@@ -24,6 +25,8 @@ from writers.read.sources.metrics_file import parse_row
 from writers.record.layout import attempt_numbers
 
 Line = dict[str, Any]
+
+_starting = set[str]()  # the ids of runs that have been announced, and have no session yet
 
 
 class Ledger:
@@ -143,18 +146,21 @@ class Ledger:
 
 
 @contextmanager
-def announced(home: Path, run_id: str) -> Iterator[None]:
-    """Around the start of a run, so that no kill can leave a run that is unknown."""
+def announced(home: Path) -> Iterator[str]:
+    """The id for a run to start within, so that no kill can leave a run that is unknown."""
+    _starting.add(run_id := os.urandom(4).hex())
     path = home / "wandb" / f"ledger-{run_id}.jsonl"
-    with suppress(OSError):
-        _append(path, [{"id": run_id, "row": 0}])
-    wait_until_sent(home)
     try:
-        yield
+        with suppress(OSError):
+            _append(path, [{"id": run_id, "row": 0}])
+        wait_until_sent(home)
+        yield run_id
     except Exception:
         with suppress(OSError):
             path.unlink()
         raise
+    finally:
+        _starting.discard(run_id)
 
 
 def note_beside(path: Path, calls: Sequence[tuple[int, int, Sequence[str]]]) -> None:
@@ -187,8 +193,9 @@ def _ledgers(folder: PathLike | None) -> list[Path]:
 
 
 def run_ids(folder: Path) -> list[str]:
-    """Of the runs in ``folder/wandb`` that this library has logged to."""
-    return [path.stem.removeprefix("ledger-") for path in _ledgers(folder)]
+    """Of the runs in ``folder/wandb`` that this library has logged to. None is starting."""
+    ids = [path.stem.removeprefix("ledger-") for path in _ledgers(folder)]
+    return [each for each in ids if each not in _starting]
 
 
 def last_run(*folders: PathLike | None) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The W&B runs that this process logs to, each of which it may share with the user's own code."""
 
-import os
 import re
 import sys
 import threading
@@ -24,7 +23,6 @@ backends: "WeakSet[Any]" = WeakSet()  # that have been made, and not closed
 _sessions: dict[int, "Session"] = {}  # by the identity of the run, until that is finished
 _ending: "WeakSet[Any]" = WeakSet()  # runs that `wandb.run` may still be, while they finish
 _joined: "WeakSet[Any]" = WeakSet()  # runs that a back end logs to, or has logged to
-_starting = set[str]()  # the ids of runs that have a ledger, and no session yet
 _lock = threading.RLock()
 
 
@@ -144,10 +142,7 @@ def begin(
     has_an_id = has_an_id or setting(arguments, "resume") in (True, "auto")  # which finds one
     with ExitStack() as starting:
         if home and not has_an_id and setting(arguments, "mode") != "disabled":
-            arguments["id"] = run_id = os.urandom(4).hex()
-            _starting.add(run_id)
-            starting.callback(_starting.discard, run_id)
-            starting.enter_context(announced(home, run_id))
+            arguments["id"] = starting.enter_context(announced(home))
         has_others = sys.modules["wandb"].run is not None or bool(_sessions)
         session = Session(start(arguments, has_others, stays_online), True, home)
     if not session.run.disabled:
@@ -234,7 +229,7 @@ def misses_tensorboard() -> bool:
 
 def finished_files(folder: Path) -> list[Path]:
     """Our runs' files in ``folder/wandb``, less those of a run that has just been started."""
-    ids = set(run_ids(folder)) - _starting
+    ids = set(run_ids(folder))  # first: one that has just started is then among the active
     active = [getattr(sys.modules.get("wandb"), "run", None)]
     active += [session.run for session in list(_sessions.values())]
     ids -= {run.id for run in active if run is not None}

@@ -4,7 +4,6 @@ That log may have gone on since, with this library as its writer. Such rows are 
 """
 
 import math
-import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +18,7 @@ from writers.read.sources.imported import ImportedAttempt
 from writers.read.sources.json_log import JsonLog
 from writers.read.sources.kinds import DETECTRON2, Folder
 from writers.read.sources.log_file import Readers
+from writers.record.marks import LAST
 from writers.record.source import StoredAttempt
 
 
@@ -29,7 +29,7 @@ class Earlier:
     """
 
     def __init__(self, listing: Folder, feeders: list[StoredAttempt]) -> None:
-        self._listing, self.feeders, self._point = listing, feeders, sys.maxsize
+        self._listing, self.feeders, self._point = listing, feeders, LAST
         if first := next((each for each in feeders if not each.join), None):
             self._point = (
                 first.outline().clocks[0] if first.start_iter is None else first.start_iter
@@ -37,18 +37,19 @@ class Earlier:
 
     def scalars(self) -> list[ImportedAttempt]:
         """A row of JSON has no time, so a joiner's values are known by being in the record too."""
-        for old in self._logged:
-            joiners, names = [each for each in self.feeders if each.join], old.outline().series
-            parts = [each.scalars(names, False, (-sys.maxsize, self._point)) for each in joiners]
-            if theirs := {point for part in parts for point in _points(part)}:
-                is_kept = np.array([point not in theirs for point in _points(old.values)])
-                return [ImportedAttempt(-1, 0, old.values.take(is_kept))] if is_kept.any() else []
-        return self._logged
+        if not (old := self._logged):
+            return []
+        joiners, names = [each for each in self.feeders if each.join], old.outline().series
+        parts = [each.scalars(names, False, (-LAST, self._point)) for each in joiners]
+        if not (theirs := {point for part in parts for point in _points(part)}):
+            return [old]
+        is_kept = np.array([point not in theirs for point in _points(old.values)])
+        return [ImportedAttempt(-1, 0, old.values.take(is_kept))] if is_kept.any() else []
 
     @cached_property
-    def _logged(self) -> list[ImportedAttempt]:
+    def _logged(self) -> ImportedAttempt | None:
         if self._point <= 1 or not (log := self._listing.log):
-            return []
+            return None
         if log.tool == DETECTRON2:
             log = log._replace(
                 files=dict.fromkeys(log.files, lambda p: _RowsBefore(p, self._point))
@@ -58,8 +59,8 @@ class Earlier:
         old = join([each if gone is None else each.take(~gone) for _, each, gone in parts])
         old = old.take((old.iterations <= self._point) & ~(old.times >= self._began))
         if not (old.iterations < self._point).any():
-            return []
-        return [ImportedAttempt(-1, 0, old._replace(iterations=np.full(old.size, UNKNOWN)))]
+            return None
+        return ImportedAttempt(-1, 0, old._replace(iterations=np.full(old.size, UNKNOWN)))
 
     @cached_property
     def media(self) -> list[ImportedAttempt]:
