@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from tests.support.processes import ROOT, run_code, start_code, wait_until
@@ -83,6 +84,35 @@ def test_a_job_that_was_suspended_learns_that_it_has_lost_the_folder(tmp_path):
     second = holding(tmp_path, "node2", 20, "ENOSYS")
     first.process.send_signal(signal.SIGCONT)
     assert wait_until(lambda: f"taken by process {second.process.pid} on node2" in first.output)
+    first.process.kill()
+    second.process.kill()
+
+
+SUSPENDED_AFTER_A_LOOK = """
+import os, signal, threading, writers.record.lock as lock
+def read(claim, real=lock._Claim.read):
+    holder = real(claim)
+    if threading.current_thread().name == "writers-lock" and os.path.exists(folder + "/suspend"):
+        lock._Claim.read = real
+        os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(0.1)  # the signal may go to another thread first
+    return holder
+lock._Claim.read = read
+"""
+
+
+@pytest.mark.parametrize("then", ["hold", "end"])
+def test_a_job_that_was_suspended_as_it_signed_does_not_take_the_folder_back(tmp_path, then):
+    first = start_code(SUSPENDED_AFTER_A_LOOK + NODE, tmp_path, "node1", 0, "ENOSYS", "hold")
+    wait_until(lambda: "running" in first.output)
+    (tmp_path / "suspend").touch()
+    wait_until(lambda: psutil.Process(first.process.pid).status() == psutil.STATUS_STOPPED)
+    (tmp_path / ".holder").write_text("")  # as in mid-signature
+    second = on_node(tmp_path, "node2", 20, "ENOSYS", then)
+    wait_until(lambda: "running" in second.output) if then == "hold" else second.finish()
+    first.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "has been taken by" in first.output + second.output)
+    assert "has been taken by" not in second.output
     first.process.kill()
     second.process.kill()
 

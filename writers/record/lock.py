@@ -13,9 +13,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from writers.files import patiently
 from writers.locks import Lock, in_forked_children
@@ -94,6 +94,9 @@ class _Claim:
             raise _refusal(self._run, describe_holder(earlier))
         self._earlier, self._last_look = (earlier or {}).get("token"), time.time()
         self._me = this_process() | {"token": os.urandom(8).hex(), "folder": str(self._run)}
+        if earlier is not None:
+            with suppress(OSError):  # if its holder was only suspended, that signs the old file
+                self._path.unlink()
         with suppress(OSError):  # a full disk must not stop the job. The thread tries again
             patiently(self._sign)
         if not has_flock:
@@ -184,9 +187,12 @@ class _Claim:
         holder = self.read()
         return holder if holder and holder.get("token") != self._me["token"] else None
 
-    def _sign(self) -> None:
+    def _sign(self, opened: BinaryIO | None = None) -> None:
         """In place, since a rename may be missing too."""
-        self._path.write_text(json.dumps(self._me | {"signed": time.time()}))
+        with opened or self._path.open("wb") as file:
+            file.write(json.dumps(self._me | {"signed": time.time()}).encode())
+            if opened:
+                file.truncate()
         self._has_signed = True
 
     def is_taken(self) -> bool:
@@ -199,10 +205,17 @@ class _Claim:
             self._look()
 
     def _look(self) -> None:
-        """Sign again, unless another process has taken the folder while this one was silent."""
-        with self._signing, suppress(Exception):
+        """Sign again, unless another process has taken the folder while this one was silent.
+
+        The job may be suspended at any line. So the file is opened before it is read: a late
+        signature then goes to a file that the taker has removed.
+        """
+        with self._signing, suppress(Exception), ExitStack() as stack:
             if self._has_ended.is_set() or self._taker:
                 return
+            began, file = time.time(), None
+            with suppress(OSError):
+                file = stack.enter_context(os.fdopen(os.open(self._path, os.O_WRONLY), "wb"))
             holder, was_away = self.read(), time.time() - self._last_look > _WATCH_S
             known = self._me["token"], self._earlier  # a full disk may keep a dead one in place
             if holder and holder.get("token") not in known:
@@ -210,8 +223,8 @@ class _Claim:
             elif holder is None and was_away and self._has_signed and self._run.is_dir():
                 self._taker = "another process, which has ended since"
             else:
-                self._last_look = time.time()
-                return self._sign()
+                self._last_look = began
+                return self._sign(file)
             logger.warning(
                 f"{self._run} has been taken by {self._taker}, while this process gave no sign of "
                 "life. This process writes nothing more there."
