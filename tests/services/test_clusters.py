@@ -41,8 +41,8 @@ with writers.open_run(folder, ["json", "tensorboard", "record"], 5, int(start)) 
 """
 
 
-def on_node(folder, host, start, lacks, then="end", **options):
-    return start_code(NODE, folder, host, start, lacks, then, **options)
+def on_node(folder, host, start, lacks, then="end", before="", **options):
+    return start_code(before + NODE, folder, host, start, lacks, then, **options)
 
 
 def holding(*arguments, **options):
@@ -103,13 +103,15 @@ lock._Claim.read = read
 
 @pytest.mark.parametrize("then", ["hold", "end"])
 def test_a_job_that_was_suspended_as_it_signed_does_not_take_the_folder_back(tmp_path, then):
-    first = start_code(SUSPENDED_AFTER_A_LOOK + NODE, tmp_path, "node1", 0, "ENOSYS", "hold")
-    wait_until(lambda: "running" in first.output)
+    first = holding(tmp_path, "node1", 0, "ENOSYS", before=SUSPENDED_AFTER_A_LOOK)
     (tmp_path / "suspend").touch()
     wait_until(lambda: psutil.Process(first.process.pid).status() == psutil.STATUS_STOPPED)
     (tmp_path / ".holder").write_text("")  # as in mid-signature
-    second = on_node(tmp_path, "node2", 20, "ENOSYS", then)
-    wait_until(lambda: "running" in second.output) if then == "hold" else second.finish()
+    if then == "hold":
+        second = holding(tmp_path, "node2", 20, "ENOSYS")
+    else:
+        second = on_node(tmp_path, "node2", 20, "ENOSYS")
+        second.finish()
     first.process.send_signal(signal.SIGCONT)
     wait_until(lambda: "has been taken by" in first.output + second.output)
     assert "has been taken by" not in second.output

@@ -193,7 +193,7 @@ def _ledgers(folder: PathLike | None) -> list[Path]:
 
 
 def run_ids(folder: Path) -> list[str]:
-    """Of the runs in ``folder/wandb`` that this library has logged to. None is starting."""
+    """Of the runs in ``folder/wandb`` that this library has logged to, less those now starting."""
     ids = [path.stem.removeprefix("ledger-") for path in _ledgers(folder)]
     return [each for each in ids if each not in _starting]
 
