@@ -18,6 +18,20 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
+def pytest_configure(config):
+    """Set up this process, and those that it starts, before a test module imports any library."""
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        del os.environ[name]
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+    os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{free_port()}"  # some ask it even offline
+    os.environ.update(WANDB_CONSOLE="off", OMP_NUM_THREADS="1")
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the library anew
+    # Libraries fill caches at their first import, and yapf lets others read its own half written.
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "master")
+    os.environ["XDG_CACHE_HOME"] = str(config.cache.mkdir(f"libraries-{worker}"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """With every framework imported, each full search for garbage would take half a second."""
@@ -30,19 +44,12 @@ def pytest_collection():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_network(tmp_path_factory):
-    """W&B is offline, and has no login, in this process and in every one that a test starts."""
-    home = tmp_path_factory.mktemp("wandb-home")
-    for name in [name for name in os.environ if name.startswith("WANDB_")]:
-        del os.environ[name]
-    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
-    os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{free_port()}"  # some ask it even offline
-    for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
-        os.environ[f"WANDB_{name}"] = str(home)
-    os.environ.update(WANDB_CONSOLE="off", NETRC=str(home / "netrc"), OMP_NUM_THREADS="1")
-    os.environ["WRITERS_CACHE"] = str(home / "writers")
-    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the library anew
+def _no_login_and_no_history(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = str(home)
+    for name in ("NETRC", "WRITERS_CACHE", "IPYTHONDIR"):
+        os.environ[name] = str(home / name.lower())
 
 
 @pytest.fixture(autouse=True)
