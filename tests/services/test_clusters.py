@@ -119,6 +119,18 @@ def test_a_job_that_was_suspended_as_it_signed_does_not_take_the_folder_back(tmp
     second.process.kill()
 
 
+def test_nor_does_it_sign_a_file_that_its_taker_has_only_just_made(tmp_path):
+    first = holding(tmp_path, "node1", 0, "ENOSYS")
+    first.process.send_signal(signal.SIGSTOP)
+    time.sleep(3)  # as long as a taker would watch
+    (tmp_path / ".holder").unlink()
+    (tmp_path / ".holder").touch()
+    first.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "has been taken by" in first.output or (tmp_path / ".holder").read_text())
+    first.process.kill()
+    assert not (tmp_path / ".holder").read_text()
+
+
 def test_a_copy_of_a_live_run_can_be_resumed(tmp_path):
     job = holding(tmp_path / "run", "node1", 0, "ENOSYS")
     shutil.copytree(tmp_path / "run", tmp_path / "copy")

@@ -140,7 +140,8 @@ class _Course:
         record.wait_for(lambda: record.file is not None)
         if record.join or self._notes:
             return
-        self._notes = notes = Notes(record.run, self._outlet.backend, self._outlet.label)
+        outlet = self._outlet
+        self._notes = notes = Notes(record.run, outlet.backend, outlet.label, outlet.is_replaced)
         notes.note_the_owner(record.number)
 
         def wait_for_a_guest() -> None:
@@ -366,7 +367,7 @@ class _Course:
             self._position.save()
 
     def let_go(self) -> None:
-        if self._notes and not self.assignment.run.is_replaced():
+        if self._notes:
             self._notes.note_the_owner(None)
 
 

@@ -20,7 +20,7 @@ from writers.delivery.position import Position
 from writers.delivery.worker import Worker
 from writers.record import layout
 from writers.record.facts import Ending, has_failed, is_running, read_facts, training_facts
-from writers.record.lock import FolderInUse, lock_folder
+from writers.record.lock import FolderInUse, lock_folder, watch_for_a_taker
 from writers.record.source import Source
 
 _LINGER_S = 10.0  # after the last news of a run that no process trains
@@ -60,10 +60,12 @@ class Guest(Worker):
         host: Host | None = None,
     ) -> None:
         self._run, self._make, self._read, self._host = run, make, read, host
-        self._own = host.number if host else None
+        self._own = host.number if host else -1
         outlet, self._config = make()  # now, so that a bad setting raises
         self._outlet: Outlet | None = outlet
-        self._notes, self._place = Notes(run, outlet.backend, outlet.label), place
+        self._notes = Notes(run, outlet.backend, outlet.label, self._is_replaced)
+        self._place = place
+        self._has_lost_the_lock: Callable[[], bool] = bool
         self._position: Position | None = None
         self._visit, self._identity = ExitStack(), self._record_identity()
         self._last_news = self._last_write = 0.0
@@ -132,6 +134,9 @@ class Guest(Worker):
 
     def _look(self, is_awaited: bool = False) -> bool:
         """Says whether the back end is level now, or is being kept so by the run's own process."""
+        if self._has_lost_the_lock():  # as while it was suspended, so its position is out of date
+            self.is_retired, self._state = self.is_retired or self._is_replaced(), None
+            self._end_the_visit()
         if self.is_retired:
             return True
         self._check_the_host()
@@ -167,6 +172,12 @@ class Guest(Worker):
                 self._end_the_visit()
         return True
 
+    def _is_replaced(self) -> bool:
+        """Whether it has lost the back end to a job that has taken the run from its host."""
+        if not (self._host and self._has_lost_the_lock()):
+            return False
+        return training_facts(self._run).get("started", 0) not in (0, self._host.started)
+
     def _check_the_host(self) -> None:
         """After a death, a new run may have started in the folder."""
         if (
@@ -189,11 +200,13 @@ class Guest(Worker):
                 self._outlet, self._config = self._make()
             outlet = self._outlet
             outlet.retry, outlet.losses = self.retry, self.losses
+            outlet.is_replaced = self._is_replaced
             outlet.open(not self._host or self._host.is_resume)
             outlet.write_config(self._config)
             periods = self._host.periods if self._host else None
             self._position = position = Position(outlet, self._notes, self.period, periods)
             position.primes_only = self.assignment is not None
+            self._has_lost_the_lock = watch_for_a_taker(self._place or self._notes.folder)
             self._is_new_visit, self._visit = True, stack.pop_all()
         return self._position is not None
 
@@ -230,6 +243,7 @@ class Guest(Worker):
         position, outlet = self._position, self._outlet
         if position and outlet:
             self._position, self._outlet, self._delivered = None, None, self.delivered
+            self._has_lost_the_lock = bool
             with self._visit:
                 outlet.backend.close(has_failed(self._run) if failed is None else failed)
 

@@ -157,9 +157,9 @@ class Hosted(Follower):
         elif record.stored == assignment.first:  # the run may be yet to get its other workers
             return
         elif time.monotonic() >= self._due and record.file and not record.is_deciding:
-            self._owned = Notes(record.run, self.outlet.backend, self.label)
-            self._owned.note_the_owner(record.file.number)
             self._was_hosted, run = True, assignment.run
+            self._owned = Notes(record.run, self.outlet.backend, self.label, run.is_replaced)
+            self._owned.note_the_owner(record.file.number)
             config = {} if record.rule and record.rule.only_scores else run.shown_config
             host = Host(record.file.number, record.started, record.start_iter != 0, run.periods())
             task = Task(
@@ -179,7 +179,7 @@ class Hosted(Follower):
             )
         finally:
             self._helper.leave(id(self))
-            if notes and self._away and not self._away.run.is_replaced():
+            if notes:
                 notes.note_the_owner(None)
 
     def _come_home(self, cause: Exception | None = None) -> None:

@@ -1,11 +1,12 @@
 """What the record's folder notes of one back end's following.
 
-No event depends on a note. Without one, a follower only has more to look through.
+No event depends on a note. Without one, a follower only has more to look through. A process
+that has lost the folder to another writes none.
 """
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,10 @@ from writers.record.source import Place
 
 
 class Notes:
-    def __init__(self, run: Path, backend: Backend, label: str) -> None:
+    def __init__(
+        self, run: Path, backend: Backend, label: str, is_replaced: Callable[[], bool]
+    ) -> None:
+        self._is_replaced = is_replaced
         place, self.run = backend.location or label, run.resolve()
         if isinstance(place, Path):
             place = place.resolve()
@@ -46,7 +50,8 @@ class Notes:
         return {}, {}
 
     def write(self, applied: dict[int, int], places: dict[int, Place]) -> None:
-        _write(self._seen, {"marks": [*applied.items()], "places": [*places.items()]})
+        if not self._is_replaced():
+            _write(self._seen, {"marks": [*applied.items()], "places": [*places.items()]})
 
     def bookmarks(self) -> Iterator[dict[str, Any]]:
         """The newest first, and then ever further apart."""
@@ -62,22 +67,24 @@ class Notes:
     def add_bookmark(self, bookmark: dict[str, Any]) -> None:
         text, file = json.dumps(bookmark).encode(), AppendFile(self._bookmarks)
         with suppress(Exception):  # each starts a line of its own, whatever a kill left
-            file.append(b"\n%d %s" % (zlib.crc32(text), text))
+            if not self._is_replaced():
+                file.append(b"\n%d %s" % (zlib.crc32(text), text))
         file.close()
 
     def note_the_owner(self, attempt: int | None, is_closing: bool = False) -> None:
         """The attempt whose process feeds the back end, so that no other process does."""
         with suppress(Exception):
-            self.folder.mkdir(parents=True, exist_ok=True)
-        _write(self._owner, {"attempt": attempt, "is_closing": is_closing})
+            if not self._is_replaced():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                _write(self._owner, {"attempt": attempt, "is_closing": is_closing})
 
-    def owner(self, other_than: int | None = None) -> str | None:
+    def owner(self, later_than: int = -1) -> str | None:
         """``feeding`` or ``closing``, if the run's own process lives and has the back end."""
         with suppress(TypeError, KeyError):
             note = _read(self._owner)
-            if (number := note["attempt"]) not in (None, other_than) and is_alive(
-                read_facts(self.run, number)
-            ):
+            if (number := note["attempt"]) is None or number <= later_than:
+                return None
+            if is_alive(read_facts(self.run, number)):
                 return "closing" if note["is_closing"] else "feeding"
         return None
 

@@ -220,8 +220,8 @@ class _Claim:
             known = self._me["token"], self._earlier  # a full disk may keep a dead one in place
             if holder and holder.get("token") not in known:
                 self._taker = describe_holder(holder)
-            elif holder is None and was_away and self._has_signed and self._run.is_dir():
-                self._taker = "another process, which has ended since"
+            elif not holder and was_away and self._has_signed and self._run.is_dir():
+                self._taker = "another process" + ", which has ended since" * (holder is None)
             else:
                 self._last_look = began
                 return self._sign(file)

@@ -73,7 +73,7 @@ class Relay(Worker):
         self._run, self._home = run, home
         self._backend = WandbBackend(None, home)
         self._outlet = Outlet(self._backend, _LABEL, rules=[(Glob(f"{SUMMARY}*"), Drop())])
-        self._notes = Notes(home, self._backend, _LABEL)
+        self._notes = Notes(home, self._backend, _LABEL, self._is_replaced)
         self._calls: deque[Call] = deque()
         self._added_bytes = self._made_bytes = self._row = 0
         self._thread: int | None = None
@@ -81,6 +81,9 @@ class Relay(Worker):
         self._is_awaited = self.is_shared = False
         super().__init__(_LABEL)
         self._outlet.losses = self.losses
+
+    def _is_replaced(self) -> bool:
+        return bool(self.assignment and self.assignment.run.is_replaced())
 
     def prepare(self) -> Ledger:
         """Once the folder is this run's, and before the first call."""
