@@ -113,18 +113,30 @@ def test_a_command_with_no_run_of_its_own_is_seen_while_it_runs(bucket):
 
 
 @pytest.mark.parametrize("is_late", [False, True])
-def test_a_run_in_a_folder_that_the_command_names_is_mirrored(bucket, is_late):
+@pytest.mark.parametrize("name", ["runs/x", "checkpoints/x"])
+def test_a_run_in_a_folder_that_the_command_names_is_mirrored(bucket, is_late, name):
     """If it is late, the launcher's stand-in has gone up by then."""
     script = f"""if True:
         import glob, time, writers
         while {is_late} and not glob.glob("bucket/*/.pieces/head"):
             time.sleep(0.05)
-        writers.open_run("runs/x", ["json"]).log({{"x": 1}})
+        writers.open_run("{name}", ["json"]).log({{"x": 1}})
         print("words")
     """
     run_python("-m", "writers.cli", "run", "--dir", bucket.url, "--", sys.executable, "-c", script)
-    assert list(read_runs(bucket.url)) == ["runs/x"] and bucket.recorded() == [(0, 1)]
+    assert list(read_runs(bucket.url)) == [name] and bucket.recorded() == [(0, 1)]
     assert "words" in writers("logs", bucket.url)
+
+
+def test_the_launcher_leaves_a_url_alone_that_it_has_put_nothing_at(bucket, machine):
+    def pieces():
+        return {path: path.read_bytes() for path in Path("bucket/run/.pieces").iterdir()}
+
+    train(bucket.url, 0, 5)
+    before, script = pieces(), "import writers; writers.open_run('evals/run').log({'x': 1})"
+    machine()
+    run_python("-m", "writers.cli", "run", "--dir", bucket.url, "--", sys.executable, "-c", script)
+    assert pieces() == before and read_run(f"{bucket.url}/evals/run").status == "finished"
 
 
 def test_sync_follows_live_runs_into_a_bucket(bucket):

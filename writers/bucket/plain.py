@@ -21,6 +21,7 @@ from writers.notices import logger
 
 _PART = re.compile(r"(.*tfevents.*)\.part-([0-9]{12})(\.split)?")
 _MAX_SUB_RUNS = 100
+_OF_ANOTHER = {".pieces", "record"}  # a folder that has one of these is another run
 _IN_MEMORY_BYTES, _OVERLAP_BYTES = 32 << 20, 4096
 
 Parts = dict[int, Stored]  # of one file, by offset
@@ -136,6 +137,8 @@ class PlainFiles:
                 folders = {each for each in folders if _is_of_the_run_above(f"{each}/")}
         while folders:
             listings = dict(zip(folders, in_parallel(self._store.list, folders), strict=True))
+            if not names:
+                listings = {k: v for k, v in listings.items() if not _OF_ANOTHER & {*v.folders}}
             for each in map(by_file, listings, listings.values()):
                 found |= {k: v for k, v in each.items() if k in names or _is_of_the_run_above(k)}
             inner = {f"{name}/{e}" for name, each in listings.items() for e in each.folders}

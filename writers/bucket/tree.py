@@ -34,9 +34,9 @@ _A_LOG = re.compile(
     r"[^/]*(tfevents[^/]*|\.(json|jsonl|iterations|csv|tsv|txt|log|ya?ml|wandb|db|sqlite)|config\.py)$"
     r"|(^|/)(metrics|params|tags)/|(^|/)record/"
 )
-_NO_LOGS = re.compile(
-    r"\.pieces|\.git|\.bucket|artifacts|checkpoints|datasets|inference\w*|media|projector|code"
-)
+_NO_LOGS = re.compile(r"\.pieces|\.git|\.bucket|artifacts|datasets|media|projector|code")
+_OUTPUTS = re.compile(r"checkpoints|inference\w*")  # outside a run, these may hold runs
+_OF_A_RUN = re.compile(r"tfevents|^metrics\.|^log\.txt")
 
 _trees: dict[Path, "Tree"] = {}
 in_forked_children(_trees.clear)
@@ -158,9 +158,12 @@ class Tree:
             self._runs.pop(name, None)
             folders |= {"media"} & {*listing.folders} if name.endswith("record") else set()
             self._take_logs(name, listing)
+            recorded = set()
             if "previous" in folders and not self.with_earlier:
                 folders.remove("previous")
                 (self._folder / name / "previous").mkdir(parents=True, exist_ok=True)
+        if recorded or any(map(_OF_A_RUN.search, listing.files)):
+            folders = {each for each in folders if not _OUTPUTS.fullmatch(each)}
         self._inside[name] = [f"{name}/{each}".strip("/") for each in sorted(folders)]
         return self._inside[name]
 

@@ -35,7 +35,7 @@ class Keeper:
         self._waiting: deque[tuple[float, bytes, int]] = deque()
         self._recent: deque[tuple[float, bytes, int]] = deque(maxlen=_RECENT_READS)
         self._added = self._taken = 0  # bytes
-        self._has_ended = False
+        self._has_ended, self._sending = False, threading.Lock()
         self._woken, self._awaited = threading.Event(), list[threading.Event]()
         threading.Thread(target=self._work, daemon=True).start()
 
@@ -52,6 +52,8 @@ class Keeper:
         self._awaited.append(done := threading.Event())
         self._woken.set()
         done.wait(_WAIT_S)
+        if self._count and self._sending.acquire(timeout=_WAIT_S):  # the stand-in has left its URL
+            self._sending.release()
 
     def _work(self) -> None:
         while True:
@@ -96,9 +98,13 @@ class Keeper:
         """A stand-in at a URL, until the command opens a run. The launcher sends the end."""
         from writers.bucket.opening import Hold
 
-        with suppress(Exception), closing(Hold(run, None, "resume").begin()):
-            while not self._count:
-                time.sleep(_SAVE_EVERY_S)
+        with suppress(Exception):
+            hold = Hold(run, None, "resume")  # it may wait for a job that has gone silent
+            with self._sending, closing(hold):
+                if not self._count:
+                    hold.begin()
+                while not self._count:
+                    time.sleep(_SAVE_EVERY_S)
 
     def _is_due(self) -> bool:
         return self._is_left_to_us or time.time() > self._command.started + _PATIENCE_S

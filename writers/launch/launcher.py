@@ -55,10 +55,7 @@ def launch(words: list[str], folder: str | None, to: list[str], urls: list[str])
         )
     for attempt in [each for each, was_left_open in attempts.items() if was_left_open]:
         _bring_level(attempt, to)
-    runs = {each.run for each in attempts}
-    if folder and url_of(Path(folder)) and Path(folder, STATE).exists():
-        runs.add(Path(folder))  # a stand-in may have gone up before it made way
-    for run in runs:
+    for run in {each.run for each in attempts}:
         if url_of(run) or (run / STATE).exists():
             from writers.bucket.opening import send_again
 
