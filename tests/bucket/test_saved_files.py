@@ -1,5 +1,6 @@
 """Checkpoints, and whatever else is saved in a run's folder."""
 
+import json
 import os
 import shutil
 import threading
@@ -12,7 +13,7 @@ import torch
 from tests.support.buckets import BACKENDS, points, take_for_dead, train
 from tests.support.commands import writers
 from tests.support.processes import run_code, wait_until
-from writers import local_folder, open_run, read_run
+from writers import local_folder, open_run, read_run, read_runs
 from writers.bucket.plain import PlainFiles
 from writers.bucket.store import Store
 
@@ -377,3 +378,52 @@ def test_a_half_sent_file_hides_no_other_checkpoint_in_its_folder(bucket, machin
     bucket.files.rm(f"{bucket.url}/{name}/b.pt")
     machine()
     assert saved_in(local_folder(bucket.url)) == {f"{name}/a.pt": "a"}
+
+
+def test_a_folder_that_an_exception_has_cut_short_stays_back_until_it_is_saved_again(
+    bucket, machine
+):
+    def attempt(state):
+        with open_run(bucket.url, ["record"], resume=True):
+            if state:
+                save(folder, {"checkpoint-2/model.bin": "w"})
+                time.sleep(0.02)
+                with open(f"{folder}/checkpoint-2/state.json", "w") as file:
+                    json.dump(state, file)
+
+    folder = local_folder(bucket.url)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("writers.bucket.saved._FOLDER_S", 600)
+        with pytest.raises(TypeError):
+            attempt([1, object()])
+    attempt(None)
+    assert not there(bucket, "checkpoint-2/model.bin")
+    attempt([1, 2])
+    machine()
+    whole = {"checkpoint-2/model.bin": "w", "checkpoint-2/state.json": "[1, 2]"}
+    assert saved_in(local_folder(bucket.url)) == whole
+
+
+@pytest.mark.parametrize(("name", "left"), [("results.csv", "b.pt"), ("c.pt.tmp", "a.pt b.pt")])
+def test_of_files_that_are_being_written_a_table_holds_up_no_pruning(bucket, name, left):
+    folder = Path(local_folder(bucket.url))
+    with open_run(bucket.url, ["record"]), open(folder / name, "w") as file:
+        save(folder, {"a.pt": "a"})
+        wait_until(lambda: there(bucket, "a.pt"))
+        print("more", file=file, flush=True)
+        save(folder, {"b.pt": "b"})
+        (folder / "a.pt").unlink()
+        for later in ("one.txt", "two.txt"):  # a whole round lies between these
+            save(folder, {later: "t"})
+            wait_until(lambda later=later: there(bucket, later))
+        assert [e for e in ("a.pt", "b.pt") if there(bucket, e)] == left.split()
+
+
+@pytest.mark.parametrize("name", ["checkpoints/x", "checkpoint_dir/x", "inference_runs/x"])
+def test_a_run_below_is_found_and_is_no_checkpoint_of_one_above(bucket, machine, name):
+    train(f"{bucket.url}/{name}", 0, 5)
+    assert list(read_runs(bucket.url)) == [name]
+    machine()
+    assert not saved_in(local_folder(bucket.url))
+    train(bucket.url, 0, 3)
+    assert bucket.recorded(run=name) == points(0, 5)

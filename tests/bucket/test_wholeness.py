@@ -35,8 +35,9 @@ def test_a_checkpoint_that_is_cut_anywhere_is_known_by_its_bytes(tmp_path):
             assert torn(path), (path, size)
 
 
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 @pytest.mark.parametrize("fails_at", ["data.pkl", "data/0", "data/7", "data/299"])
-def test_so_is_one_that_torch_has_closed_after_an_exception(tmp_path, fails_at):
+def test_so_is_one_that_torch_has_closed_after_an_exception(tmp_path, fails_at, protocol):
     class Interrupted:
         def write_record(self, name, *others):
             if name == fails_at:
@@ -47,8 +48,17 @@ def test_so_is_one_that_torch_has_closed_after_an_exception(tmp_path, fails_at):
     opened = torch.serialization._open_zipfile_writer(str(path))  # noqa: SLF001
     save = torch.serialization._save  # noqa: SLF001
     with pytest.raises(KeyboardInterrupt), opened as archive:
-        save(*(state, Interrupted(), pickle, 2, False)[: save.__code__.co_argcount])
+        save(*(state, Interrupted(), pickle, protocol, False)[: save.__code__.co_argcount])
     assert zipfile.is_zipfile(path) and torn(path)
+
+
+def test_wherever_its_pickle_begins_a_new_frame(tmp_path):
+    for padding in range(65536 - 240, 65536):
+        torch.save(["x" * padding, torch.ones(3)], saved := io.BytesIO(), pickle_protocol=4)
+        with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(tmp_path / "a.pt", "w") as cut:
+            for name in [each for each in whole.namelist() if not each.endswith("/data/0")]:
+                cut.writestr(name, whole.read(name))
+        assert torn(tmp_path / "a.pt"), padding
 
 
 def test_archives_that_are_joined_are_not_torn(tmp_path):

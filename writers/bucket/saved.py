@@ -5,17 +5,18 @@ import os
 import re
 import shutil
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from writers.bucket import contents
-from writers.bucket.contents import POINTER, Found, Kind
+from writers.bucket.contents import POINTER, STATE, Found, Kind
 from writers.bucket.plain import Unsettled
 from writers.bucket.sender import Sender
 from writers.bucket.threads import in_parallel
 from writers.bucket.wholeness import is_torn, open_for_writing
-from writers.notices import Notices, logger
+from writers.notices import Notices
 from writers.record.facts import Ending
 
 EVERY_S = 15.0
@@ -24,6 +25,7 @@ _SETTLED_S, _FOLDER_S, _IDLE_S = 0.5, 10.0, 30.0
 _TORN_S, _BEHIND_S = 2, 300
 _SMALL_BYTES = 1 << 20
 _OF_A_SAVE = re.compile(r"(save\w*|dump|\.write)(\(|\n)")
+_TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".out", ".err")
 _ONLY_AT_THE_END = "mlflow.db"  # it changes at every write
 
 
@@ -99,7 +101,7 @@ class Saved:
             self._generation, self._known = self._replica.generation, {}
         self._known |= {e.name: e for e in files if e.name == contents.own_name(e.name)}
         changed = [*filter(self._files.has_changed, files)]
-        torn = [each for each in changed if is_torn(each)]
+        torn = [each for each in changed if is_torn(each) or self._mark_of(each).exists()]
         for each in [e for e in torn if ending or now - e.time / 1e9 > _BEHIND_S]:
             what = contents.checkpoint_folder(each.name) or "it"
             self._notices.warn_once(each, f"{each.path} is half written, so {what} is not sent.")
@@ -108,7 +110,7 @@ class Saved:
         else:
             waiting = self._not_at_rest(changed, now, bool(ending))
         held = _held_back(changed, torn, waiting)
-        newest = max((each.time for each in held), default=-1)
+        newest = max((each.time for each in held if not _is_a_table(each)), default=-1)
         pruned = {name for name, each in self._known.items() if name in gone and each.time > newest}
         return [each for each in changed if each not in held], pruned
 
@@ -138,10 +140,16 @@ class Saved:
         since = (ending.time or 0) - _TORN_S if is_in_a_save else math.inf
         last = max(files, key=lambda each: each.time, default=None)
         if last and last.time / 1e9 > since and last.name != POINTER and is_torn(last) is None:
-            logger.warning(f"{last.path} may be half written, so it is not sent.")
-            self._files.note_as_sent(last)
+            self._notices.warn_once(last, f"{last.path} may be half written, so it is not sent.")
+            with suppress(OSError):
+                self._mark_of(last).touch()
             return [last]
         return []
+
+    def _mark_of(self, file: Found) -> Path:
+        """It tells later processes that this version of a file was cut short."""
+        name = zlib.crc32(os.fsencode(file.path.name))
+        return self._replica.folder / STATE / f"cut-{name:08x}-{file.size}-{file.time}"
 
     def _warn_of_those_behind(self, changed: list[Found], waiting: list[Found], now: float) -> None:
         self._waiting_since = {e.name: self._waiting_since.get(e.name, now) for e in changed}
@@ -224,6 +232,11 @@ def _held_back(changed: list[Found], torn: list[Found], waiting: list[Found]) ->
     until = {_unit(e): e.time + _IDLE_S * 1e9 for e in sorted(torn, key=lambda e: e.time)}
     until |= dict.fromkeys(map(_unit, waiting), math.inf)
     return {*torn, *(e for e in changed if e.time <= until.get(_unit(e), -1))}
+
+
+def _is_a_table(file: Found) -> bool:
+    """Such a file may grow all the time, and replaces no checkpoint."""
+    return file.name.endswith(_TABLES) and not contents.checkpoint_folder(file.name)
 
 
 def _unit(file: Found) -> str:

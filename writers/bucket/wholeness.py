@@ -14,10 +14,14 @@ from writers.bucket.contents import Found
 _NEVER_EMPTY = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz", ".tar")
 # torch.save closes its archive even after an exception, with whatever it has by then.
 _BOOKKEEPING = re.compile(r"[^/]+/(\.data/\w+|\.\w+|version|byteorder)")
-_MEMO = rb"(?:q.|r....)"
+_OPCODES = {
+    b"text": rb"(?:X.\0\0\0|\x8c.)",
+    b"memo": rb"(?:q.|r....|\x94)",
+    b"frame": rb"(?:\x95.{8})?",  # from protocol 4 on, one may begin after any value
+}
 _STORAGE = re.compile(  # in its pickle: a key, a device and a length, as a persistent id
-    rb"X.\0\0\0(\d+)%b(?:h.|j....|X.\0\0\0[\w:]+%b)(?:K.|M..|J....|\x8a.{6,7})t%bQ"
-    % ((_MEMO,) * 3),
+    rb"%(text)b(\d+)%(memo)b%(frame)b(?:h.|j....|%(text)b[\w:]+%(memo)b)%(frame)b"
+    rb"(?:K.|M..|J....|\x8a.{6,7})%(frame)bt%(memo)b%(frame)bQ" % _OPCODES,
     re.S,
 )
 _MAX_HEADER_BYTES = 64 << 20
