@@ -122,7 +122,8 @@ def test_a_job_that_was_suspended_as_it_signed_does_not_take_the_folder_back(tmp
 def test_nor_does_it_sign_a_file_that_its_taker_has_only_just_made(tmp_path):
     first = holding(tmp_path, "node1", 0, "ENOSYS")
     first.process.send_signal(signal.SIGSTOP)
-    time.sleep(3)  # as long as a taker would watch
+    wait_until(lambda: psutil.Process(first.process.pid).status() == psutil.STATUS_STOPPED)
+    time.sleep(3.5)  # longer than a taker would watch
     (tmp_path / ".holder").unlink()
     (tmp_path / ".holder").touch()
     first.process.send_signal(signal.SIGCONT)

@@ -20,7 +20,7 @@ from writers.notices import describe, logger
 from writers.record import layout
 from writers.record.attempt import RecordedAttempt
 from writers.record.facts import Ending, has_failed
-from writers.record.lock import FolderInUse, is_held, lock_folder
+from writers.record.lock import FolderInUse, is_signed, lock_folder
 from writers.record.marks import Mark
 from writers.record.resume import FromPoint, Rule, Unrecorded
 from writers.record.source import Place, Source
@@ -145,7 +145,7 @@ class _Course:
         notes.note_the_owner(record.number)
 
         def wait_for_a_guest() -> None:
-            while is_held(notes.folder):
+            while is_signed(notes.folder):  # so one that wakes finds its lock gone
                 try:
                     with lock_folder(notes.folder, "guest"):
                         return

@@ -59,6 +59,11 @@ def watch_for_a_taker(run: Path) -> Callable[[], bool]:
     return claim.is_taken if claim else lambda: False
 
 
+def is_signed(run: Path) -> bool:
+    """Whether a process has the folder, or had it when it died or was suspended."""
+    return patiently(_Claim(run).read) is not None
+
+
 def is_held(run: Path) -> bool:
     """Whether a process that seems to live has the folder. It waits for nothing."""
     if not (holder := patiently(_Claim(run).read)):
