@@ -29,7 +29,7 @@ def pytest_configure(config):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the library anew
     # Libraries fill caches at their first import, and yapf lets others read its own half written.
     worker = os.environ.get("PYTEST_XDIST_WORKER", "master")
-    os.environ["XDG_CACHE_HOME"] = str(config.cache.mkdir(f"libraries-{worker}"))
+    os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache" / f"libraries-{worker}")
 
 
 @pytest.hookimpl(wrapper=True)
