@@ -404,19 +404,40 @@ def test_a_folder_that_an_exception_has_cut_short_stays_back_until_it_is_saved_a
     assert saved_in(local_folder(bucket.url)) == whole
 
 
-@pytest.mark.parametrize(("name", "left"), [("results.csv", "b.pt"), ("c.pt.tmp", "a.pt b.pt")])
-def test_of_files_that_are_being_written_a_table_holds_up_no_pruning(bucket, name, left):
+@pytest.mark.parametrize("had_a_copy", [False, True])
+def test_a_file_that_was_cut_short_makes_way_for_another_machines(bucket, machine, had_a_copy):
+    def attempt(state):
+        path = Path(local_folder(bucket.url), "state.json")
+        with open_run(bucket.url, ["record"], resume=True), open(path, "w") as file:
+            json.dump(state, file)
+
+    had_a_copy and attempt(["old"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("writers.bucket.saved._SETTLED_S", 600)
+        with pytest.raises(TypeError):
+            attempt([1, object()])
+    machine()
+    attempt(["new"])
+    machine("first")
+    assert Path(local_folder(bucket.url), "state.json").read_text() == '["new"]'
+
+
+@pytest.mark.parametrize(
+    ("pruned", "name", "stays"),
+    [("a.pt", "results.csv", False), ("a.pt", "c.pt.tmp", True), ("a.txt", "c.txt", True)],
+)
+def test_a_file_that_is_being_written_keeps_what_it_may_replace(bucket, pruned, name, stays):
     folder = Path(local_folder(bucket.url))
     with open_run(bucket.url, ["record"]), open(folder / name, "w") as file:
-        save(folder, {"a.pt": "a"})
-        wait_until(lambda: there(bucket, "a.pt"))
+        save(folder, {pruned: "a"})
+        wait_until(lambda: there(bucket, pruned))
         print("more", file=file, flush=True)
         save(folder, {"b.pt": "b"})
-        (folder / "a.pt").unlink()
-        for later in ("one.txt", "two.txt"):  # a whole round lies between these
+        (folder / pruned).unlink()
+        for later in ("one.png", "two.png"):  # a whole round lies between these
             save(folder, {later: "t"})
             wait_until(lambda later=later: there(bucket, later))
-        assert [e for e in ("a.pt", "b.pt") if there(bucket, e)] == left.split()
+        assert bool(there(bucket, pruned)) == stays
 
 
 @pytest.mark.parametrize("name", ["checkpoints/x", "checkpoint_dir/x", "inference_runs/x"])

@@ -11,7 +11,7 @@ from writers.bucket import contents
 from writers.bucket.contents import DASHBOARDS, POINTER, Kind, kind_of
 from writers.bucket.plain import Parts, by_file
 from writers.bucket.replica import Replica
-from writers.bucket.wholeness import is_torn, open_for_writing
+from writers.bucket.wholeness import cut_short_mark, is_torn, open_for_writing
 from writers.files import move
 from writers.notices import logger
 from writers.record import layout
@@ -70,11 +70,13 @@ def _put_the_torn_aside(replica: Replica) -> None:
 
     In a checkpoint's folder that never went up, a torn file stays, and so holds the others back.
     """
+    run, there = replica.folder, replica.plain_names()
     with (files := replica.saved).locked():
         torn = [
             each
-            for each in contents.walk(replica.folder, "", set())
-            if each.kind is Kind.SAVED and files.has_changed(each) and is_torn(each)
+            for each in contents.walk(run, "", set())
+            if each.kind is Kind.SAVED and files.has_changed(each)
+            if is_torn(each) or (each.name in there and cut_short_mark(run, each).exists())
             if each.name in files.sent or not contents.checkpoint_folder(each.name)
         ]
         in_use = open_for_writing(by_anybody=True) if torn else set()

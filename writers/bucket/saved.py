@@ -5,17 +5,16 @@ import os
 import re
 import shutil
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from writers.bucket import contents
-from writers.bucket.contents import POINTER, STATE, Found, Kind
+from writers.bucket.contents import POINTER, Found, Kind
 from writers.bucket.plain import Unsettled
 from writers.bucket.sender import Sender
 from writers.bucket.threads import in_parallel
-from writers.bucket.wholeness import is_torn, open_for_writing
+from writers.bucket.wholeness import cut_short_mark, is_torn, open_for_writing
 from writers.notices import Notices
 from writers.record.facts import Ending
 
@@ -101,7 +100,8 @@ class Saved:
             self._generation, self._known = self._replica.generation, {}
         self._known |= {e.name: e for e in files if e.name == contents.own_name(e.name)}
         changed = [*filter(self._files.has_changed, files)]
-        torn = [each for each in changed if is_torn(each) or self._mark_of(each).exists()]
+        run = self._replica.folder
+        torn = [each for each in changed if is_torn(each) or cut_short_mark(run, each).exists()]
         for each in [e for e in torn if ending or now - e.time / 1e9 > _BEHIND_S]:
             what = contents.checkpoint_folder(each.name) or "it"
             self._notices.warn_once(each, f"{each.path} is half written, so {what} is not sent.")
@@ -110,8 +110,8 @@ class Saved:
         else:
             waiting = self._not_at_rest(changed, now, bool(ending))
         held = _held_back(changed, torn, waiting)
-        newest = max((each.time for each in held if not _is_a_table(each)), default=-1)
-        pruned = {name for name, each in self._known.items() if name in gone and each.time > newest}
+        deleted = [each for name, each in self._known.items() if name in gone]
+        pruned = {old.name for old in deleted if not any(_may_replace(new, old) for new in held)}
         return [each for each in changed if each not in held], pruned
 
     def _not_at_rest(self, changed: list[Found], now: float, is_last: bool) -> list[Found]:
@@ -142,14 +142,9 @@ class Saved:
         if last and last.time / 1e9 > since and last.name != POINTER and is_torn(last) is None:
             self._notices.warn_once(last, f"{last.path} may be half written, so it is not sent.")
             with suppress(OSError):
-                self._mark_of(last).touch()
+                cut_short_mark(self._replica.folder, last).touch()
             return [last]
         return []
-
-    def _mark_of(self, file: Found) -> Path:
-        """It tells later processes that this version of a file was cut short."""
-        name = zlib.crc32(os.fsencode(file.path.name))
-        return self._replica.folder / STATE / f"cut-{name:08x}-{file.size}-{file.time}"
 
     def _warn_of_those_behind(self, changed: list[Found], waiting: list[Found], now: float) -> None:
         self._waiting_since = {e.name: self._waiting_since.get(e.name, now) for e in changed}
@@ -234,9 +229,10 @@ def _held_back(changed: list[Found], torn: list[Found], waiting: list[Found]) ->
     return {*torn, *(e for e in changed if e.time <= until.get(_unit(e), -1))}
 
 
-def _is_a_table(file: Found) -> bool:
-    """Such a file may grow all the time, and replaces no checkpoint."""
-    return file.name.endswith(_TABLES) and not contents.checkpoint_folder(file.name)
+def _may_replace(new: Found, old: Found) -> bool:
+    """A table may grow all the time, and takes the place only of another of its kind."""
+    is_a_table = new.path.suffix in _TABLES and not contents.checkpoint_folder(new.name)
+    return new.time >= old.time and (not is_a_table or new.path.suffix == old.path.suffix)
 
 
 def _unit(file: Found) -> str:

@@ -1,15 +1,18 @@
 """Whether a checkpoint's writer got to its end, as far as the file and the system can tell."""
 
 import json
+import os
 import pickletools
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import IO
 
-from writers.bucket.contents import Found
+from writers.bucket.contents import STATE, Found
 
 _NEVER_EMPTY = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".npz", ".tar")
 # torch.save closes its archive even after an exception, with whatever it has by then.
@@ -44,6 +47,12 @@ def is_torn(found: Found) -> bool | None:
             file.seek(-1, 2)
             return file.read() != b"."
     return None
+
+
+def cut_short_mark(run: Path, found: Found) -> Path:
+    """If it exists, an exception may have cut short this version of a file of no known format."""
+    name = zlib.crc32(os.fsencode(found.path.name))
+    return run / STATE / f"cut-{name:08x}-{found.size}-{found.time}"
 
 
 def _is_a_torn_archive(file: IO[bytes], size: int) -> bool:
