@@ -210,10 +210,14 @@ def test_damage_and_a_lost_server_are_named_and_the_page_comes_back(page, serve,
     (tmp_path / "newer/record/manifest.json").write_text(
         '{"format": "event-writers record", "version": 99}'
     )
+    page.route(lambda url: "/ask/" in url and "/overview" not in url, lambda each: each.abort())
     page.goto(old := serve(tmp_path))
     expect(page.locator(".warnings")).to_contain_text("newer is left out")
+    expect(page.locator(".card > .state").first).to_contain_text("writers view doesn't answer")
+    page.unroute_all()
+    eventually(lambda: ends(page, "loss"), [1])
     serve.stop()
-    expect(page.get_by_text("writers view doesn't answer")).to_be_visible()
+    expect(page.locator("body > .state")).to_contain_text("writers view doesn't answer")
     page.goto(serve(tmp_path, urlsplit(old).port))
     eventually(lambda: ends(page, "loss"), [1])
     page.goto(f"{old}#y=log")  # a bookmark
