@@ -148,3 +148,26 @@ def test_what_differs_in_long_texts_and_a_failure_are_in_sight(page, serve, tmp_
     page.goto((tmp_path / "a.html").as_uri())
     expect(page.get_by_text("Failed: bad.")).to_be_in_viewport()
     expect(page.locator(".warnings")).to_contain_text("bad2 is left out")
+
+
+def test_a_slow_answer_costs_no_note_and_gives_none_to_another_run(page, serve, tmp_path):
+    def answer_until(condition):
+        eventually(lambda: (held and held.pop().continue_()) or condition(), True)
+
+    for name in "ab":
+        record(tmp_path / name, {"loss": [1]})
+    held, box = [], page.get_by_label("Note")
+    save = page.get_by_role("button", name="Save note")
+    page.route(lambda url: "/ask/details" in url, lambda route: held.append(route))
+    page.goto(serve(tmp_path) + "#tab=run&one=a")
+    expect(box).to_be_disabled()
+    answer_until(box.is_enabled)
+    box.fill("first")
+    save.click()
+    box.fill("first, and more")
+    answer_until(page.get_by_text("Note: first").is_visible)
+    expect(box).to_have_value("first, and more")
+    page.get_by_role("combobox", name="Run", exact=True).select_option("b")
+    expect(save).to_be_disabled()
+    answer_until(save.is_enabled)
+    expect(box).to_have_value("")

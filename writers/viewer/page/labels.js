@@ -50,5 +50,5 @@ export function labelForm(runs, hasNote) {
     button("Unhide", () => ({ hidden: false })),
     state,
   );
-  return Object.assign(element, { note: text, hide });
+  return Object.assign(element, { note: text, save, hide });
 }

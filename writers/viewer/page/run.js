@@ -18,16 +18,22 @@ export function runPart() {
   /** @type {{ run: string } & Record<string, unknown>} */
   let question = { run: "" };
   const form = labelForm(() => [question.run], true);
-  let noted = "";
+  let stored = { run: "", notes: "" };
+  /** The box is closed until it has the note of the run that it would save to. */
+  function guardTheNote() {
+    for (const each of [form.note, form.save])
+      Object.assign(each, { disabled: stored.run !== question.run });
+  }
   const shown = card({
     head: [],
     body: make("div", {}, form, body),
     asks: "details",
     question: () => question,
     draw(/** @type {Details} */ details, asked) {
-      const stored = JSON.stringify([asked.run, details.labels.notes]);
-      if (stored !== noted) form.note.value = details.labels.notes; // or else it is being typed
-      noted = stored;
+      const isTyped = stored.run === asked.run && form.note.value !== stored.notes;
+      stored = { run: asked.run, notes: details.labels.notes };
+      if (!isTyped) form.note.value = stored.notes;
+      guardTheNote();
       refill(body, [details, asked.run, asked.other, asked.same], () => content(details, asked));
     },
   });
@@ -54,6 +60,7 @@ export function runPart() {
         same: view.same,
         stampOfAll,
       };
+      guardTheNote();
     },
   };
 }
